@@ -1,0 +1,1 @@
+"""Decides whether the bot or a person owns a customer conversation."""

@@ -1,0 +1,1 @@
+"""Records, schema, all SQL and the one transaction helper."""
