@@ -405,3 +405,31 @@ class Chatwoot(StandIn):
         else:
             self.deliver(name, message["content"], message["id"], request)
         return message
+
+
+class Model(StandIn):
+    """An OpenAI-style chat model. Its deliveries are prompts, and it quotes each in its reply.
+
+    Offered a tool, it calls it when the prompt has the word "person".
+    """
+
+    def answer(self, request):
+        body = request.json
+        prompt = [m["content"] for m in body["messages"] if m["role"] == "user"][-1]
+        self.deliver(None, prompt, None, request)
+        message = {"role": "assistant", "content": f"Reply to: {prompt}"}
+        if body["messages"][-1]["role"] == "tool":
+            message["content"] = "A colleague will reply here."
+        elif body.get("tools") and "person" in prompt:
+            name = body["tools"][0]["function"]["name"]
+            function = {"name": name, "arguments": json.dumps({"reason": "Wants a person"})}
+            call = {"id": "call_1", "type": "function", "function": function}
+            message |= {"content": None, "tool_calls": [call]}
+        ending = "tool_calls" if "tool_calls" in message else "stop"
+        return 200, {
+            "id": f"chatcmpl-{webhooks.fresh_id()}",
+            "object": "chat.completion",
+            "model": body["model"],
+            "choices": [{"index": 0, "message": message, "finish_reason": ending}],
+            "usage": {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2},
+        }
