@@ -1,0 +1,45 @@
+"""Erasing text. The rows stay: they hold the epochs and stop the duplicates."""
+
+from storage import marks
+from storage.transaction import Transaction
+
+# Per table: the column that dates a row, and what erasing it sets.
+TEXT = {
+    "messages": ("received_at", "text = '', attachments = NULL"),
+    "intents": ("claimed_at", "text = ''"),
+    "handbacks": ("at", "summary = '', task_state = NULL, unanswered = '[]'"),
+    "history": ("at", "text = NULL, reason = CASE WHEN type = 'refused' THEN reason END"),
+    "alerts": ("at", "text = '', contact = NULL, reason = NULL"),
+}
+
+
+def erase_older(tx: Transaction, cutoff: float, batch: int) -> bool:
+    """Erase one batch per table, going on from the last. True if more may be due."""
+    tx.lock("erasure")
+    more = False
+    for table, (dated, erased) in TEXT.items():
+        done = int(marks.get(tx, f"erased:{table}") or 0)
+        rows = tx.execute(
+            f"SELECT id, {dated} FROM {table} WHERE id > ? ORDER BY id LIMIT ?", done, batch
+        )
+        last = done
+        for row_id, at in rows:
+            if cutoff <= at <= tx.now:  # a row dated in the future must not hold up the rest
+                break
+            last = row_id
+        if last > done:
+            tx.execute(f"UPDATE {table} SET {erased} WHERE id > ? AND id <= ?", done, last)
+            marks.put(tx, f"erased:{table}", last)
+            more = True
+    return more
+
+
+def erase_customer(tx: Transaction, customer: str) -> None:
+    names = "SELECT name FROM conversations WHERE customer = ?"
+    for table, (_, erased) in TEXT.items():
+        tx.execute(f"UPDATE {table} SET {erased} WHERE conversation IN ({names})", customer)
+    tx.execute(
+        "UPDATE messages SET name = NULL, answered_by = coalesce(answered_by, 'erased') "
+        f"WHERE conversation IN ({names}) AND author = 'customer'",
+        customer,
+    )

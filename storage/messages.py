@@ -1,0 +1,90 @@
+"""Queries on the messages that events have reported."""
+
+from storage.conversations import own, shared
+from storage.records import Conversation, Message
+from storage.transaction import Transaction, placeholders
+
+UNANSWERED = "author = 'customer' AND answered_by IS NULL"
+
+
+def get(tx: Transaction, row_id: int) -> Message:
+    return tx.select(Message, "WHERE id = ?", row_id)[0]
+
+
+def seen(tx: Transaction, key: str, twin: str | None) -> Message | None:
+    """The same message, from this channel or another."""
+    return tx.first(Message, "WHERE key IN (?, ?) OR twin = ?", key, twin, key)
+
+
+def unanswered(tx: Transaction, c: Conversation, limit: int) -> list[Message]:
+    """The newest `limit`, oldest first."""
+    clause, params = own(c)
+    order = "ORDER BY at DESC, id DESC LIMIT ?"
+    return tx.select(Message, f"WHERE {clause} AND {UNANSWERED} {order}", *params, limit)[::-1]
+
+
+def recent(tx: Transaction, c: Conversation, limit: int) -> list[Message]:
+    clause, params = shared(c)
+    return tx.select(Message, f"WHERE {clause} ORDER BY at DESC, id DESC LIMIT ?", *params, limit)[
+        ::-1
+    ]
+
+
+def answer(
+    tx: Transaction, c: Conversation, by: str, rows: tuple[int, int], ids: list[str] | None = None
+) -> list[str]:
+    """Mark a range of rows as answered, or just `ids` among them. Returns their message ids."""
+    clause, params = own(c)
+    only = f"AND message_id IN ({placeholders(ids)})" if ids else ""
+    answered = tx.execute(
+        f"UPDATE messages SET answered_by = ? WHERE {clause} AND {UNANSWERED} "
+        f"AND id + 0 BETWEEN ? AND ? {only} RETURNING at, id, message_id",
+        by,
+        *params,
+        *rows,
+        *(ids or ()),
+    )
+    return [row[2] for row in sorted(answered)]
+
+
+def answer_until(
+    tx: Transaction, c: Conversation, by: str, until: float, *, spare_waiting: bool = False
+) -> None:
+    clause, params = shared(c)
+    spared = "AND waiting = 0" if spare_waiting else ""
+    tx.execute(
+        f"UPDATE messages SET answered_by = ? WHERE {clause} AND {UNANSWERED} AND at <= ? {spared}",
+        by,
+        *params,
+        until,
+    )
+
+
+def reopen(tx: Transaction, c: Conversation, by: str, rows: tuple[int, int]) -> None:
+    """Undo `answer`, except for what came before the bot last got the conversation back."""
+    clause, params = own(c)
+    tx.execute(
+        f"UPDATE messages SET answered_by = NULL WHERE {clause} AND at > ? AND answered_by = ? "
+        "AND id + 0 BETWEEN ? AND ?",
+        *params,
+        c.returned_at,
+        by,
+        *rows,
+    )
+
+
+def end_wait(tx: Transaction, c: Conversation) -> None:
+    clause, params = own(c)
+    tx.execute(
+        f"UPDATE messages SET waiting = 0 WHERE {clause} AND {UNANSWERED} AND waiting = 1", *params
+    )
+
+
+def stop_watching(tx: Transaction, c: Conversation, now: float) -> bool:
+    """True if a message was overdue. One alert then stands for all that are unanswered."""
+    clause, params = own(c)
+    watched = f"{clause} AND {UNANSWERED} AND due_at IS NOT NULL"
+    if not tx.first(Message, f"WHERE {watched} AND due_at + 0 <= ?", *params, now):
+        return False
+    tx.execute(f"UPDATE messages SET due_at = NULL WHERE {watched}", *params)
+    return True

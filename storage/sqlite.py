@@ -1,0 +1,144 @@
+"""The SQLite store: one connection per process, and `BEGIN IMMEDIATE` for every transaction.
+
+Reads take the write lock too. A store that cannot record a takeover must not hand out
+permission, and under WAL a plain read would succeed while every writer is locked out.
+
+apsw brings its own SQLite, which has the fix for the WAL-reset bug (3.51.3), so workers and
+the command line may write and checkpoint side by side.
+"""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+import apsw
+
+from storage import schema
+from storage.records import Header
+from storage.transaction import StorageError, Store, T, Transaction
+
+LOCK_TIMEOUT = 2.0  # once for this process's turn, once for other processes
+
+Clock = Callable[[], float]
+
+
+class SqliteTransaction(Transaction):
+    def __init__(self, cursor: apsw.Cursor) -> None:
+        super().__init__()
+        self._execute = cursor.execute
+
+    def execute(self, sql: str, *params: Any) -> list[tuple[Any, ...]]:
+        return self._execute(sql, params).fetchall()
+
+
+def connect(path: Path) -> apsw.Connection:
+    """Never creates the file: an empty store would say that the bot owns everything."""
+    connection = apsw.Connection(
+        str(path), flags=apsw.SQLITE_OPEN_READWRITE, statementcachesize=256
+    )
+    connection.set_busy_handler(_Patience())
+    connection.execute("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON").fetchall()
+    return connection
+
+
+class _Patience:
+    """SQLite's own handler backs off to 100 ms, and so starves whoever has waited longest."""
+
+    def __call__(self, tries: int) -> bool:
+        if tries == 0:
+            self._deadline = time.monotonic() + LOCK_TIMEOUT
+        time.sleep(0.0002 if tries < 200 else 0.002)
+        return time.monotonic() < self._deadline
+
+
+def prepare(path: Path) -> None:
+    """Create or upgrade the store. Runs before any worker starts."""
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not path.exists():
+            path.touch(mode=0o600)
+        with closing(connect(path)) as connection:
+            tx = SqliteTransaction(connection.cursor())
+            tx.execute("BEGIN IMMEDIATE")
+            schema.migrate(tx)
+            tx.execute("COMMIT; PRAGMA journal_mode = WAL")
+    except (apsw.Error, OSError) as error:
+        raise StorageError(f"Cannot open the store at {path}: {error}") from error
+
+
+class SqliteStore(Store):
+    def __init__(self, path: Path, clock: Clock = time.time, steady: Clock = time.monotonic):
+        self.path = path
+        self.location = str(path)
+        self._clock, self._steady = clock, steady
+        self._turn = threading.Lock()
+        self._cursor: apsw.Cursor | None = None  # opened on first use, so never before a fork
+        self._inode = 0
+        self._failed = False
+
+    def run(self, work: Callable[[Transaction], T]) -> T:
+        if not self._turn.acquire(timeout=LOCK_TIMEOUT):
+            raise StorageError("The store is locked.")
+        try:
+            return self._run(work)
+        except (apsw.Error, OSError) as error:
+            self._failed = True
+            raise StorageError(f"The store cannot be used: {error}") from error
+        finally:
+            self._turn.release()
+
+    def _run(self, work: Callable[[Transaction], T]) -> T:
+        cursor = self._open()
+        tx = SqliteTransaction(cursor)
+        try:
+            tx.header = Header(*tx.execute("BEGIN IMMEDIATE; SELECT * FROM header")[0])
+            tx.now, tx.steady = self._clock(), self._steady()
+            if self._failed:
+                self._prove_writable(tx)
+            result = work(tx)
+            tx.write_counts()
+            cursor.execute("COMMIT")
+        except BaseException:
+            with suppress(apsw.Error):  # some errors have rolled back already
+                cursor.execute("ROLLBACK")
+            raise
+        self._failed = False
+        return result
+
+    @staticmethod
+    def _prove_writable(tx: Transaction) -> None:
+        """A full disk still serves reads, and may take a small write after refusing a takeover."""
+        tx.execute("INSERT INTO marks VALUES (hex(randomblob(65536)), -1)")
+        tx.execute("DELETE FROM marks WHERE value = -1")
+
+    def _open(self) -> apsw.Cursor:
+        # SQLite goes on using a deleted file, and all that it acknowledged would be lost.
+        try:
+            inode = os.stat(self.location).st_ino
+        except FileNotFoundError:
+            raise StorageError(
+                f"There is no store at {self.path}. `handoff serve` creates it; "
+                "HANDOFF_DATA_DIR says where."
+            ) from None
+        if self._cursor is None:
+            cursor = connect(self.path).cursor()
+            if schema.version(SqliteTransaction(cursor)) < len(schema.MIGRATIONS):
+                raise StorageError("The store has an older format. `handoff serve` upgrades it.")
+            self._cursor, self._inode = cursor, inode
+        elif inode != self._inode:
+            raise StorageError("The store's file was replaced. Restart Handoff.")
+        return self._cursor
+
+    def scrub(self) -> None:
+        with self._turn, suppress(apsw.BusyError):  # the log is overwritten in time anyway
+            self._open().connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
+
+    def close(self) -> None:
+        with self._turn:
+            if self._cursor:
+                self._cursor.connection.close()
+                self._cursor = None
