@@ -1,0 +1,1 @@
+"""The rules. They are pure: no storage, no network and no clock."""
