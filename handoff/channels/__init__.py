@@ -1,0 +1,1 @@
+"""One module per provider: its webhooks become `Event`s, and replies become its calls."""
