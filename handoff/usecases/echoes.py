@@ -1,0 +1,67 @@
+"""Recognises Handoff's own sends when a provider reports them back."""
+
+import re
+
+from msgspec.structs import replace
+
+from handoff.channels.event import Event
+from handoff.rules import gate
+from handoff.rules.view import FAILED, SENT, View
+from handoff.usecases import alerts, holds
+from handoff.usecases.work import Work
+from storage import intents
+from storage.records import Intent
+
+# How long after its send lease an echo with no marker can still be an intent's.
+ECHO_WINDOW = 120
+
+
+def comparable(text: str) -> str:
+    """Providers rewrite spacing and markdown."""
+    return re.sub(r"[\s*_~`\\\u200b]+", "", text).casefold()
+
+
+def identified(work: Work, view: View, event: Event) -> Intent | None:
+    """By our marker, or by the id that the provider gave the send."""
+    if event.marker and (intent := intents.named(work.tx, view.own, event.marker)):
+        return intent
+    for provider_id in {event.message_id, event.whatsapp_id}:
+        for intent in intents.with_provider_id(work.tx, provider_id) if provider_id else []:
+            if intent.conversation == view.own.name or provider_id == event.id_in(intent.via):
+                return intent
+    return None
+
+
+def matched(work: Work, view: View, event: Event) -> Intent | None:
+    """By text, for an echo that has no marker and may have beaten the provider's answer."""
+    at = event.time(work.now)
+    text = comparable(event.text)
+    recent = intents.since(work.tx, view.own, at - work.settings.send_lease - ECHO_WINDOW)
+    for intent in recent:
+        ours, theirs = intent.provider_message_id, event.id_in(intent.via)
+        if (
+            intent.state != FAILED
+            and intent.claimed_at <= at + ECHO_WINDOW
+            and event.channel not in intent.echoes.split()  # the second time, a person typed it
+            and not (ours and theirs and ours != theirs)
+            and comparable(intent.text) == text
+        ):
+            return intent
+    return None
+
+
+def confirm(work: Work, intent: Intent, event: Event) -> None:
+    """An echo or a status, even of a failed delivery, proves that the provider took the send."""
+    holds.load(work, intent.conversation)
+    current = intents.get(work.tx, intent.conversation, intent.intent_id) or intent
+    provider_id = event.id_in(current.via)
+    old = holds.settle(work, current, SENT, by=event.channel, provider_message_id=provider_id)
+    new = replace(old, delivery=gate.delivered(old, event.delivery))
+    if event.kind == "message" and event.channel not in old.echoes.split():
+        new = replace(new, echoes=f"{old.echoes} {event.channel}".strip())
+    if event.delivery == "failed" and old.error is None:
+        new = replace(new, error=event.error or "The provider could not deliver it.")
+        view = holds.load(work, intent.conversation)
+        holds.record(work, view.own, "undelivered", event.channel, new.error, new.intent_id)
+        alerts.send_went_wrong(work, view, new)
+    work.tx.update(old, new)
