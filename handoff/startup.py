@@ -1,0 +1,96 @@
+"""Gets the store and the main key ready, once, and builds a process's service and app."""
+
+import logging
+import os
+import secrets
+import time
+from functools import cache
+from typing import TYPE_CHECKING
+
+from handoff.errors import BadSetting
+from handoff.settings import Settings
+from storage import sqlite
+from storage.transaction import Store
+
+if TYPE_CHECKING:
+    from flask import Flask
+
+    from handoff.service import Service
+
+log = logging.getLogger("handoff")
+
+
+@cache
+def prepare(settings: Settings) -> str:
+    """Returns the main key.
+
+    Workers inherit the cache from the master. So one that restarts after the store's file has
+    gone does not create an empty store, in which the bot would own everything.
+    """
+    if settings.apprise_urls:
+        from handoff.channels import receivers
+
+        receivers.configured(settings, None)  # a bad URL stops the start
+    try:
+        os.makedirs(settings.data_dir, mode=0o700, exist_ok=True)
+        key = settings.api_key or _key_in_file(settings)
+    except OSError as error:
+        raise BadSetting(
+            f"HANDOFF_DATA_DIR must be a folder that Handoff can write: {error}"
+        ) from None
+    sqlite.prepare(settings.database)
+    return key
+
+
+def _key_in_file(settings: Settings) -> str:
+    path = settings.key_file
+    if not path.exists():
+        draft = path.with_suffix(f".{os.getpid()}")
+        draft.touch(mode=0o600)
+        draft.write_text(f"hk_{secrets.token_urlsafe(32)}\n")
+        try:
+            path.hardlink_to(draft)  # whole or not at all, and the first process wins
+        except FileExistsError:
+            pass
+        finally:
+            draft.unlink()
+    key = path.read_text().strip()
+    if len(key) < 8:
+        raise BadSetting(f"{path} holds no key. Delete it, or set HANDOFF_API_KEY.")
+    return key
+
+
+def where_key_is(settings: Settings) -> str:
+    return "HANDOFF_API_KEY" if settings.api_key else str(settings.key_file)
+
+
+def open_store(settings: Settings) -> Store:
+    return sqlite.SqliteStore(settings.database)
+
+
+def open_service(settings: Settings) -> "Service":
+    # Imported late, here and below, so that gunicorn's master stays small.
+    from handoff.service import Service
+
+    return Service(settings, open_store(settings))
+
+
+def start_logging() -> None:
+    logging.Formatter.converter = time.gmtime
+    logging.basicConfig(
+        format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%SZ"
+    )
+    logging.getLogger("urllib3").setLevel(logging.ERROR)  # it logs URLs, which can be secret
+    log.setLevel(logging.INFO)
+
+
+def build_app(settings: Settings) -> "Flask":
+    from handoff import scheduler
+    from handoff.web.application import create_app
+
+    start_logging()
+    key = prepare(settings)
+    service = open_service(settings)
+    app = create_app(service, key)
+    app.extensions["handoff"] = (service, scheduler.start(service))
+    return app

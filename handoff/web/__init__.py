@@ -1,0 +1,1 @@
+"""HTTP: the API, the webhooks and the console."""
