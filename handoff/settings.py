@@ -1,6 +1,7 @@
 """Environment variables, checked at start. A field `ttl` is the variable `HANDOFF_TTL`."""
 
 import difflib
+import importlib.util
 import os
 import re
 from collections.abc import Mapping
@@ -44,6 +45,15 @@ class Settings(Struct, frozen=True, kw_only=True):
     ] = "127.0.0.1:8080"
     workers: Annotated[int, _number(1, 64, "a number")] = 1
     data_dir: str
+    # With a stray @ or /, part of the password would be taken for the host, and be logged.
+    database_url: Annotated[
+        str,
+        Meta(
+            pattern=r"^postgres(ql)?://([^@/\s]*@)?[^@\s]*\Z",
+            description="postgresql://user:password@host/database, with any @ in the password "
+            "written as %40 and any / as %2F",
+        ),
+    ] = ""
     api_key: Annotated[
         str, Meta(pattern=r"^([!-~]{8,})?\Z", description="8 or more ASCII characters, no spaces")
     ] = ""
@@ -152,7 +162,7 @@ def _convert(field: str, text: str, kind: Any) -> Any:
         value = SWITCHES.get(value, value)
     elif field == "phone_region":
         value = text.upper()
-    elif field.endswith("_url") and field != "alert_url":
+    elif field.endswith("_url") and field not in ("alert_url", "database_url"):
         value = text.rstrip("/")
     try:
         value = msgspec.convert(value, kind, strict=False)
@@ -176,6 +186,8 @@ def _check(settings: Settings) -> None:
     for given, needed in NEEDS:
         if getattr(settings, given) and not getattr(settings, needed):
             raise BadSetting(f"{variable(given)} is set, so {variable(needed)} is needed too.")
+    if settings.database_url and not importlib.util.find_spec("psycopg_pool"):
+        raise BadSetting(f"{variable('database_url')} needs `pip install 'handoff[postgres]'`.")
     if settings.phone_region:
         from phonenumbers import SUPPORTED_REGIONS
 

@@ -30,10 +30,9 @@ def get(tx: Transaction, name: str) -> Conversation | None:
 
 
 def get_locked(tx: Transaction, name: str) -> Conversation | None:
-    """Lock the name, which covers its first sight, and its customer, which covers its links."""
-    tx.lock(name)
+    """Lock the customer, which covers all their names, or at first sight the name itself."""
     found = get(tx, name)
-    while found and tx.lock(found.customer):
+    while tx.lock(found.customer if found else name):
         found = get(tx, name)
     return found
 

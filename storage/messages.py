@@ -13,6 +13,7 @@ def get(tx: Transaction, row_id: int) -> Message:
 
 def seen(tx: Transaction, key: str, twin: str | None) -> Message | None:
     """The same message, from this channel or another."""
+    tx.lock(twin or key)  # it can arrive under two names that nothing has linked
     return tx.first(Message, "WHERE key IN (?, ?) OR twin = ?", key, twin, key)
 
 

@@ -11,6 +11,8 @@ from storage.transaction import StorageError
 # Loaded on demand, so that `serve` leaves gunicorn's master small.
 COMMANDS = {
     "serve": "serving",
+    "demo": "demo",
+    "doctor": "doctor",
     "status": "conversations",
     "list": "conversations",
     "lock": "conversations",
@@ -20,6 +22,10 @@ COMMANDS = {
     "grant": "access",
     "revoke": "access",
     "forget": "conversations",
+    "backup": "stores",
+    "restore": "stores",
+    "fence": "stores",
+    "copy": "stores",
 }
 
 
