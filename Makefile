@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint e2e pins
+.PHONY: run demo test lint e2e soak bench pins
 
 run: .venv/.run
 	$(BIN)/handoff serve
+
+demo: .venv/.run
+	$(BIN)/handoff demo
 
 test: .venv/.dev
 	$(BIN)/pytest -q
@@ -17,6 +20,14 @@ lint: .venv/.dev
 e2e: .venv/.dev
 	tests/e2e/install.sh
 	$(BIN)/pytest -q tests/e2e
+	tests/e2e/postgres.sh
+
+soak: .venv/.dev
+	HANDOFF_TEST_SOAK=1 $(BIN)/pytest -q -s tests/test_model.py tests/e2e/test_crashes.py
+
+bench: .venv/.dev
+	bench/install.sh
+	$(BIN)/python -m bench $(ARGS)
 
 # After changing a dependency in pyproject.toml. A test fails until this has run.
 pins: .venv/.run
@@ -26,8 +37,12 @@ pins: .venv/.run
 	$(BIN)/uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate \
 		--group dev -c requirements.txt -o requirements-dev.txt
 
-.venv/.run: requirements.txt pyproject.toml
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit( \
+		"Handoff needs Python 3.11 or newer. Name one, as in: make run PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+.venv/.run: requirements.txt pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q -r requirements.txt
 	$(BIN)/pip install -q --no-deps -e .
 	touch $@
