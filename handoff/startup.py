@@ -31,6 +31,8 @@ def prepare(settings: Settings) -> str:
         from handoff.channels import receivers
 
         receivers.configured(settings, None)  # a bad URL stops the start
+    if settings.database_url:
+        return _prepare_postgres(settings)
     try:
         os.makedirs(settings.data_dir, mode=0o700, exist_ok=True)
         key = settings.api_key or _key_in_file(settings)
@@ -40,6 +42,20 @@ def prepare(settings: Settings) -> str:
         ) from None
     sqlite.prepare(settings.database)
     return key
+
+
+def _prepare_postgres(settings: Settings) -> str:
+    from storage import postgres
+
+    if not settings.api_key:
+        so_far = f" The key so far is in {settings.key_file}." if settings.key_file.exists() else ""
+        raise BadSetting(
+            "HANDOFF_DATABASE_URL is set, so HANDOFF_API_KEY is needed too: "
+            f"every replica must have the same key.{so_far}"
+        )
+    left_behind = settings.database if sqlite.has_conversations(settings.database) else None
+    postgres.prepare(settings.database_url, left_behind)
+    return settings.api_key
 
 
 def _key_in_file(settings: Settings) -> str:
@@ -61,10 +77,17 @@ def _key_in_file(settings: Settings) -> str:
 
 
 def where_key_is(settings: Settings) -> str:
-    return "HANDOFF_API_KEY" if settings.api_key else str(settings.key_file)
+    return (
+        "HANDOFF_API_KEY" if settings.api_key or settings.database_url else str(settings.key_file)
+    )
 
 
 def open_store(settings: Settings) -> Store:
+    """Connects to nothing until it is first used."""
+    if settings.database_url:
+        from storage import postgres
+
+        return postgres.PostgresStore(settings.database_url)
     return sqlite.SqliteStore(settings.database)
 
 

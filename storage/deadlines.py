@@ -20,13 +20,8 @@ def mark_swept(tx: Transaction) -> None:
 
 def shift(tx: Transaction, step: float) -> None:
     """Move every deadline by the amount that the clock was set, once."""
-    moved = tx.execute(
-        "UPDATE header SET swept_at = swept_at + ? WHERE swept_at = ? RETURNING id",
-        step,
-        tx.header.swept_at,
-    )
-    if not moved:
-        return
+    tx.lock_store()
+    tx.execute("UPDATE header SET swept_at = swept_at + ?", step)
     for table, columns, where in [
         ("conversations", "expires_at warn_at remind_at due_at", "due_at IS NOT NULL"),
         ("intents", "lease_until", "state = 'sending'"),

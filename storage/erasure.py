@@ -1,7 +1,7 @@
 """Erasing text. The rows stay: they hold the epochs and stop the duplicates."""
 
 from storage import marks
-from storage.transaction import Transaction
+from storage.transaction import DAY, Transaction
 
 # Per table: the column that dates a row, and what erasing it sets.
 TEXT = {
@@ -24,7 +24,8 @@ def erase_older(tx: Transaction, cutoff: float, batch: int) -> bool:
         )
         last = done
         for row_id, at in rows:
-            if cutoff <= at <= tx.now:  # a row dated in the future must not hold up the rest
+            # A row dated far ahead must not hold up the rest. One just ahead has just committed.
+            if cutoff <= at <= tx.now + DAY:
                 break
             last = row_id
         if last > done:

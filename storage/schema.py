@@ -216,9 +216,14 @@ MIGRATIONS = [
     """,
 ]
 
+VERSION = "SELECT coalesce(max(version), 0) FROM migrations"
+
 
 def version(tx: Transaction) -> int:
-    found: int = tx.execute("SELECT coalesce(max(version), 0) FROM migrations")[0][0]
+    return _known(tx.execute(VERSION)[0][0])
+
+
+def _known(found: int) -> int:
     if found > len(MIGRATIONS):
         raise StorageError(
             f"The store has format {found}, from a newer Handoff; this one reads up to "
@@ -227,12 +232,22 @@ def version(tx: Transaction) -> int:
     return found
 
 
+def require_current(found: int) -> None:
+    if _known(found) < len(MIGRATIONS):
+        raise StorageError("The store has an older format. `handoff serve` upgrades it.")
+
+
 def migrate(tx: Transaction) -> None:
     tx.lock("migrations")
     tx.define("CREATE TABLE IF NOT EXISTS migrations (version INTEGER NOT NULL) STRICT")
     found = version(tx)
     for number, script in enumerate(MIGRATIONS[found:], found + 1):
+        tx.lock_store()
         tx.define(script)
         tx.execute("INSERT INTO migrations VALUES (?)", number)
     if not found:
-        tx.execute("INSERT INTO header VALUES (?, 0, 0, 0, 1)", secrets.token_hex(32))
+        tx.execute("INSERT INTO header VALUES (?, 0, 0, 0, 1)", new_secret())
+
+
+def new_secret() -> str:
+    return secrets.token_hex(32)

@@ -19,11 +19,11 @@ import apsw
 
 from storage import schema
 from storage.records import Header
-from storage.transaction import StorageError, Store, T, Transaction
+from storage.transaction import Clock, StorageError, Store, T, Transaction
 
 LOCK_TIMEOUT = 2.0  # once for this process's turn, once for other processes
-
-Clock = Callable[[], float]
+# The `application_id` in a file's header says what it is.
+STORE, BACKUP = int.from_bytes(b"Hoff"), int.from_bytes(b"Hofb")
 
 
 class SqliteTransaction(Transaction):
@@ -35,11 +35,9 @@ class SqliteTransaction(Transaction):
         return self._execute(sql, params).fetchall()
 
 
-def connect(path: Path) -> apsw.Connection:
+def connect(path: Path, flags: int = apsw.SQLITE_OPEN_READWRITE) -> apsw.Connection:
     """Never creates the file: an empty store would say that the bot owns everything."""
-    connection = apsw.Connection(
-        str(path), flags=apsw.SQLITE_OPEN_READWRITE, statementcachesize=256
-    )
+    connection = apsw.Connection(str(path), flags=flags, statementcachesize=256)
     connection.set_busy_handler(_Patience())
     connection.execute("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON").fetchall()
     return connection
@@ -55,6 +53,28 @@ class _Patience:
         return time.monotonic() < self._deadline
 
 
+def version(connection: apsw.Connection, *, or_backup: bool = False) -> int:
+    """Refuses another program's database, and a store from a newer release."""
+    path, kind = connection.filename, connection.pragma("application_id")
+    if kind not in (STORE, BACKUP):
+        raise StorageError(f"{path} is not a Handoff store. Nothing was changed.")
+    if kind == BACKUP and not or_backup:  # served as it is, it would honour spent tickets
+        raise StorageError(f"{path} is a backup. Run `handoff restore {path}` first.")
+    return schema.version(SqliteTransaction(connection.cursor()))
+
+
+def missing(path: Path) -> StorageError:
+    return StorageError(
+        f"There is no store at {path}. `handoff serve` creates it; HANDOFF_DATA_DIR says where."
+    )
+
+
+def has_conversations(path: Path) -> bool:
+    with suppress(apsw.Error), closing(connect(path, apsw.SQLITE_OPEN_READONLY)) as connection:
+        return bool(connection.execute("SELECT 1 FROM conversations LIMIT 1").fetchall())
+    return False
+
+
 def prepare(path: Path) -> None:
     """Create or upgrade the store. Runs before any worker starts."""
     try:
@@ -64,6 +84,10 @@ def prepare(path: Path) -> None:
         with closing(connect(path)) as connection:
             tx = SqliteTransaction(connection.cursor())
             tx.execute("BEGIN IMMEDIATE")
+            if tx.execute("SELECT 1 FROM sqlite_schema"):
+                version(connection)
+            else:
+                connection.pragma("application_id", STORE)
             schema.migrate(tx)
             tx.execute("COMMIT; PRAGMA journal_mode = WAL")
     except (apsw.Error, OSError) as error:
@@ -120,14 +144,10 @@ class SqliteStore(Store):
         try:
             inode = os.stat(self.location).st_ino
         except FileNotFoundError:
-            raise StorageError(
-                f"There is no store at {self.path}. `handoff serve` creates it; "
-                "HANDOFF_DATA_DIR says where."
-            ) from None
+            raise missing(self.path) from None
         if self._cursor is None:
             cursor = connect(self.path).cursor()
-            if schema.version(SqliteTransaction(cursor)) < len(schema.MIGRATIONS):
-                raise StorageError("The store has an older format. `handoff serve` upgrades it.")
+            schema.require_current(version(cursor.connection))
             self._cursor, self._inode = cursor, inode
         elif inode != self._inode:
             raise StorageError("The store's file was replaced. Restart Handoff.")

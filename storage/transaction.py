@@ -12,6 +12,8 @@ from storage.records import Header, Record
 T = TypeVar("T")
 R = TypeVar("R", bound=Record)
 
+Clock = Callable[[], float]
+
 DAY = 86400
 ALL_TIME = 0  # the `day` of a counter's running total
 
@@ -39,6 +41,9 @@ class Transaction(ABC):
     def lock(self, name: str) -> bool:
         """Hold `name` until the end. True if earlier reads may have gone stale meanwhile."""
         return False
+
+    def lock_store(self) -> None:  # noqa: B027
+        """Wait for every other transaction and keep new ones out, for as long as this one takes."""
 
     def select(self, kind: type[R], clause: str = "", *params: object) -> list[R]:
         return [kind(*row) for row in self.execute(f"SELECT * FROM {kind.table} {clause}", *params)]

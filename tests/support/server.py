@@ -11,6 +11,8 @@ from pathlib import Path
 
 import requests
 
+from tests.support.stores import store_settings
+
 KEY = "test-workflow-key-0123456789"
 HANDOFF = str(Path(sys.executable).with_name("handoff"))
 
@@ -31,7 +33,10 @@ def until(condition, timeout=15):
 
 
 class Server:
-    """Settings are given without their prefix: `Server(tmp_path, TTL=4)`."""
+    """Settings are given without their prefix: `Server(tmp_path, TTL=4)`.
+
+    Two with one directory, or one DATABASE_URL, are replicas.
+    """
 
     def __init__(self, directory, port=None, **settings):
         self.directory = Path(directory)
@@ -40,7 +45,7 @@ class Server:
         self.port = port or free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.settings = {
-            "DATA_DIR": self.data,
+            **store_settings(self.data),
             "BIND": f"127.0.0.1:{self.port}",
             "API_KEY": KEY,
             **settings,
