@@ -1,7 +1,7 @@
 """Gives `gunicorn app:app` the set-up that `handoff serve` has."""
 
-from handoff import server, settings, startup
+from handoff import logs, server, settings, startup
 
-startup.start_logging()
+logs.start()
 startup.prepare(settings.load())
 globals().update(server.options(settings.load()))

@@ -6,13 +6,10 @@ from typing import Any
 
 from gunicorn.app.base import BaseApplication
 
-from handoff import startup
+from handoff import logs, startup
 from handoff.settings import Settings
 
 log = logging.getLogger("handoff")
-
-# Room for every waiting call and every send, and then some. Threads start only when needed.
-THREADS = 512
 
 
 def options(settings: Settings) -> dict[str, Any]:
@@ -24,15 +21,34 @@ def options(settings: Settings) -> dict[str, Any]:
         "bind": settings.bind,
         "workers": settings.workers,
         "worker_class": "handoff.worker.Worker",
-        "threads": THREADS,
-        "keepalive": 75,  # longer than proxies keep an idle connection
+        # The longest that a caller may keep us waiting. Proxies drop idle connections sooner.
+        "keepalive": 75,
         # A send may wait out another, read Chatwoot and then take its own time.
         "graceful_timeout": math.ceil(2 * settings.send_timeout + 10),
         "control_socket_disable": True,
         "loglevel": "warning",
         "proc_name": "handoff",
         "when_ready": ready,
+        "worker_int": _free_waiting_calls,
+        "worker_exit": _close,
     }
+
+
+def _running(worker: Any) -> list[tuple[Any, Any]]:
+    """The worker's service and scheduler, unless it failed to start."""
+    extensions = worker.wsgi.extensions if hasattr(worker, "wsgi") else {}
+    return [extensions["handoff"]] if "handoff" in extensions else []
+
+
+def _free_waiting_calls(worker: Any) -> None:
+    for service, _ in _running(worker):
+        service.stop()
+
+
+def _close(_: object, worker: Any) -> None:
+    for service, scheduler in _running(worker):
+        scheduler.shutdown()
+        service.store.close()
 
 
 class Server(BaseApplication):
@@ -49,6 +65,6 @@ class Server(BaseApplication):
 
 
 def serve(settings: Settings) -> None:
-    startup.start_logging()
+    logs.start()
     startup.prepare(settings)
     Server(settings).run()
