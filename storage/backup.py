@@ -58,16 +58,13 @@ def restore(source: Path, live: Path, fence_it: Callable[[Store, int], T]) -> Re
 
 def _overwrite(draft: Path, live: Path, kept: Path) -> None:
     """One transaction on the live file, so a running service sees the old store or the new."""
-    with (
-        closing(sqlite.connect(draft)) as new,
-        closing(sqlite.connect(live)) as old,
-        _draft(kept) as last,
-        old.backup("main", new, "main") as copying,
-    ):
-        copying.step(0)  # takes the write lock, so that no commit falls between the two copies
-        _copy(live, last, sqlite.BACKUP)
-        _publish(last, kept)
-        copying.step()
+    with closing(sqlite.connect(draft)) as new, closing(sqlite.connect(live)) as old:
+        old.pragma("journal_mode", "WAL")  # it may be a backup that was copied into place
+        with _draft(kept) as last, old.backup("main", new, "main") as copying:
+            copying.step(0)  # takes the write lock, so that no commit falls between the two copies
+            _copy(live, last, sqlite.BACKUP)
+            _publish(last, kept)
+            copying.step()
 
 
 def _swap(draft: Path, live: Path, kept: Path) -> Path | None:

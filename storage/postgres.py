@@ -245,9 +245,7 @@ class PostgresStore(Store):
         except psycopg.Error as error:
             self._full |= isinstance(error, errors.DiskFull)
             # The pool still holds the connections from before a restart.
-            if connection.closed or isinstance(
-                error, errors.DeadlockDetected | errors.UniqueViolation
-            ):
+            if connection.closed or isinstance(error, errors.DeadlockDetected):
                 raise _Again from error
             raise
         finally:
