@@ -8,7 +8,7 @@ from werkzeug.exceptions import HTTPException, MethodNotAllowed, NotFound
 
 from handoff.errors import Failure
 from handoff.service import Service
-from handoff.web import api, auth, openapi, webhooks, wire
+from handoff.web import api, auth, console, openapi, webhooks, wire
 from storage.transaction import StorageError
 
 log = logging.getLogger("handoff")
@@ -22,6 +22,7 @@ def create_app(service: Service, main_key: str) -> Flask:
     keys = auth.Keys(service, main_key)
     api.register(app, service, keys)
     webhooks.register(app, service, keys)
+    console.register(app, service, keys)
     app.add_url_rule("/openapi.json", "openapi", lambda: wire.answer(openapi.document()))
     app.register_error_handler(Exception, _failed)
     return app
