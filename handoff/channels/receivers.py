@@ -3,6 +3,7 @@
 import hashlib
 import importlib
 import logging
+import re
 import time
 from collections.abc import Callable
 from functools import partial
@@ -17,6 +18,7 @@ from handoff.settings import Settings
 
 WEBHOOK, NOTE, OPEN = "webhook", "chatwoot_note", "chatwoot_open"
 TIMEOUT = 5
+APPRISE_TIMEOUT = 3 * TIMEOUT  # email takes several round trips; less than a delivery is reserved
 
 Receiver = Callable[[Alert, str | None], None]  # the second is a Chatwoot conversation
 
@@ -69,14 +71,20 @@ def _apprise(url: str) -> Receiver:
     except ImportError:
         raise BadSetting("HANDOFF_APPRISE_URLS needs Apprise. Run `pip install apprise`.") from None
     logging.getLogger("apprise").disabled = True  # it logs URLs and bodies
-    service = apprise.Apprise()
-    if not service.add(url):
-        scheme = url.partition("://")[0][:20] if "://" in url else ""
-        raise BadSetting(f"HANDOFF_APPRISE_URLS has a {scheme}:// URL that Apprise cannot use.")
+    service = apprise.Apprise(asset=apprise.AppriseAsset(http_redirects=False))
+    scheme = re.match(r"\w{1,20}://", url)  # the only part that may be shown
+    if not (scheme and service.add(url)):
+        which = f"a {scheme[0]} URL" if scheme else "an entry"
+        raise BadSetting(
+            f"HANDOFF_APPRISE_URLS has {which} that Apprise cannot use. "
+            "Check its form in Apprise's list of services, and write any space as %20."
+        )
 
     def notify(alert: Alert, _: str | None) -> None:
         title = "Handoff: " + alert.type.replace("_", " ")
-        if not service.notify(title=title, body=alert.text, body_format="text"):
+        # Apprise escapes markup for each service, but a customer named @everyone would still ping.
+        body = re.sub(r"(?<![^\W_])@", "@\u200b", alert.text)
+        if not service.notify(title=title, body=body, body_format="text", timeout=APPRISE_TIMEOUT):
             raise Undeliverable("Apprise could not deliver it")
 
     return notify
