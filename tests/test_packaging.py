@@ -78,7 +78,7 @@ def without(lines, name):
         (without(RUNTIME, "apsw"), PINS, "apsw is not needed"),
         (RUNTIME, without(PINS, "apprise"), "apprise is not pinned"),
         (RUNTIME, without(PINS, "jinja2"), "jinja2 is not pinned"),
-        (RUNTIME, without(PINS, "gunicorn-h1c"), "gunicorn-h1c is not pinned"),
+        (RUNTIME, without(PINS, "psycopg-pool"), "psycopg-pool is not pinned"),
     ],
     ids=["added", "raised", "removed", "our extra", "indirect", "a dependency's extra"],
 )
