@@ -82,6 +82,13 @@ def pass_on_return(tx: Transaction, changed: list[Conversation], handback_id: in
     )
 
 
+def note_release(tx: Transaction, c: Conversation, at: float) -> None:
+    """Under the linked names too, so that a late reply does not lock under any of them."""
+    clause, params = _linked_to([c])
+    sql = f"UPDATE conversations SET released_at = ? WHERE released_at < ? AND {clause}"
+    tx.execute(sql, at, at, *params)
+
+
 def merge(tx: Transaction, customer: str, into: str, raise_epochs: bool) -> None:
     tx.execute("UPDATE conversations SET customer = ? WHERE customer = ?", into, customer)
     if raise_epochs:

@@ -147,3 +147,26 @@ def test_a_number_typed_into_the_widget_links_nothing(app, clock):
     body["conversation"]["channel"] = "Channel::WebWidget"
     app.chatwoot(body)
     assert passing(app) == ["3:43", PHONE]
+
+
+def test_a_reply_older_than_a_release_under_the_other_name_does_not_lock(linked, clock):
+    linked.release(PHONE)
+    linked.chatwoot(agent_reply, at=clock.now - 0.5)
+    clock.advance(5)
+    linked.chatwoot(resolve)
+    linked.event("whatsapp", whatsapp_echo, at=clock.now - 3)
+    assert passing(linked) == ["3:42", "3:43", PHONE]
+
+
+def test_a_lock_under_the_other_name_is_no_reply_to_a_request(linked, clock):
+    linked.lock(PHONE, owner="ana")
+    linked.request(PHONE)
+    linked.lock("3:42", owner="ana")
+    clock.advance(1801)
+    assert linked.check(PHONE)["mode"] == "handoff_pending"
+
+
+def test_a_request_at_an_address_stops_the_bot_in_all_its_conversations(linked):
+    linked.lock("3:43")
+    linked.request(PHONE)
+    assert passing(linked) == []

@@ -22,7 +22,7 @@ class View(NamedTuple):
         """The name whose hold is shown: its own, or else the linked one that lasts longest."""
         if self.own.mode != BOT or not self.linked:
             return self.own
-        return max(self.holds, key=_strength, default=self.own)
+        return max(sorted(self.holds, key=lambda c: c.name), key=_strength, default=self.own)
 
     @property
     def subject(self) -> Conversation:

@@ -13,6 +13,7 @@ from handoff.usecases.access import Caller
 from handoff.usecases.decisions import decide
 from handoff.usecases.handback import Settled
 from handoff.usecases.work import Rehearsed, Work
+from storage import conversations
 
 
 def check(work: Work, caller: Caller, given: inputs.Check) -> Decision:
@@ -49,7 +50,7 @@ def lock(work: Work, caller: Caller, given: inputs.Lock) -> Decision:
 
 def take(work: Work, view: View, command: Lock, at: float, by: str) -> str | None:
     change = ownership.lock(view.subject, command, at, view.bot_sending, work.settings)
-    holds.commit(work, holds.taken_over(view, change, at, work), by, command.reason)
+    holds.commit(work, holds.taken_over(view, change, at, work, replied=False), by, command.reason)
     return change.refusal
 
 
@@ -77,8 +78,10 @@ def ask(
     if ticket and free and ticket.epoch != view.own.epoch:
         return "stale_epoch"  # a person has dealt with the customer since that job began
     parting = ticket.intent_id if ticket and free else None
-    # A person who holds this customer under another name is the one to alert.
-    change = ownership.request(view.holder, reason, ttl, parting, work.now, work.settings)
+    # Whoever holds the address is the one to alert. One conversation's hold is not enough: it
+    # leaves the bot free in the address's others.
+    c = view.holder if view.holder.kind == "address" else view.own
+    change = ownership.request(c, reason, ttl, parting, work.now, work.settings)
     holds.commit(work, [change], by, reason)
     return None
 
@@ -98,6 +101,8 @@ def give_back(
     """A release ends the holds of the linked names too."""
     changes = [ownership.release(c, at) for c in (view.own, *view.linked)]
     holds.commit(work, changes, by, reason)
+    if view.own.kind == "address":
+        conversations.note_release(work.tx, view.own, at)
     if settled != Settled():
         handback.amend(work, holds.load(work, view.own.name).own, settled)
     return holds.load(work, view.own.name)

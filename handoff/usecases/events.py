@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from handoff import wording
 from handoff.channels.event import PHONE, Event
 from handoff.channels.steering import Steer
 from handoff.outputs import Contact, Decision
@@ -166,7 +167,8 @@ def outgoing(work: Work, view: View, event: Event, how: Delivered) -> Decision:
 
     view = holds.load(work, name)
     acted = author == "human" or event.steer
-    decision = decide(work, view, (acted and view.silenced) or "not_for_bot")
+    said = wording.state(view.holder, work.now) if acted else None
+    decision = decide(work, view, (acted and view.silenced) or "not_for_bot", said)
     decision.author = (intent.actor if intent else "bot") if author == "echo" else author
     return decision
 
@@ -179,7 +181,8 @@ def reply(work: Work, view: View, person: Person, when: Moment) -> None:
     if any(when.latest < c.released_at for c in (view.own, view.subject)):
         return
     change = ownership.reply(view.subject, person, when, work.now, view.bot_sending, work.settings)
-    holds.commit(work, holds.taken_over(view, change, when.latest, work), person.owner)
+    changes = holds.taken_over(view, change, when.latest, work, replied=True)
+    holds.commit(work, changes, person.owner)
     messages.answer_until(work.tx, view.own, "human", when.earliest)
 
 
@@ -208,3 +211,5 @@ def _resolve(work: Work, view: View, at: float) -> None:
     own = ownership.resolve(view.own, at)
     counts = at > max(view.own.acted_at, view.own.released_at)
     holds.commit(work, [own, *held] if counts else [own], "chatwoot")
+    if counts and view.linked:
+        conversations.note_release(work.tx, view.own, at)

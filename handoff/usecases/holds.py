@@ -174,12 +174,14 @@ def settle(
     return new
 
 
-def taken_over(view: View, change: Change, at: float, work: Work) -> list[Change]:
+def taken_over(view: View, change: Change, at: float, work: Work, replied: bool) -> list[Change]:
     """A person at work under one name renews their lease, and answers a request, under all."""
     changes = [change]
     for c in view.holds:
         if c.name != change.old.name:
-            withdrawn = ownership.withdraw(c, at)
+            # As under one name: a lock takes a request that has no owner, and a refused one none.
+            answers = replied or (ownership.unowned_request(c) and not change.refusal)
+            withdrawn = ownership.withdraw(c, at) if answers else Change(c, c)
             renewed = ownership.renew(withdrawn.new, min(at, work.now), work.settings)
             changes.append(Change(c, renewed.new, withdrawn.happened or renewed.happened))
     return changes
