@@ -14,17 +14,17 @@ class Waiting(NamedTuple):
 
     conversation: str
     revision: int
-    message: int
+    message: str  # the same in every channel that reports it
     seconds: float
 
 
 class Waits:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._waiting: dict[int, tuple[Waiting, threading.Event]] = {}
+        self._waiting: dict[str, tuple[Waiting, threading.Event]] = {}
         self._closed = False
 
-    def wait(self, waits: Sequence[Waiting]) -> set[int]:
+    def wait(self, waits: Sequence[Waiting]) -> set[str]:
         """Returns the messages that another call here is already waiting on."""
         started = time.monotonic()
         mine: list[tuple[Waiting, threading.Event]] = []

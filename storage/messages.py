@@ -7,10 +7,6 @@ from storage.transaction import Transaction, placeholders
 UNANSWERED = "author = 'customer' AND answered_by IS NULL"
 
 
-def get(tx: Transaction, row_id: int) -> Message:
-    return tx.select(Message, "WHERE id = ?", row_id)[0]
-
-
 def seen(tx: Transaction, key: str, twin: str | None) -> Message | None:
     """The same message, from this channel or another."""
     tx.lock(twin or key)  # it can arrive under two names that nothing has linked

@@ -79,7 +79,8 @@ def hear(work: Work, view: View, event: Event, how: Delivered) -> Decision | Wai
         return decide(work, view, "not_for_bot")
     if how.wait and not view.silenced:
         quiet_for = max(now - view.own.heard_at, 0)
-        return Waiting(view.own.name, view.own.revision, message.id, how.wait - quiet_for)
+        key = arrived.twin or arrived.key
+        return Waiting(view.own.name, view.own.revision, key, how.wait - quiet_for)
     return _ticket(work, view, message, event, how.dry_run)
 
 
@@ -100,7 +101,10 @@ def _seen_again(work: Work, view: View, seen: Message, arrived: Message) -> tupl
 
 def after_wait(work: Work, waiting: Waiting, event: Event) -> Decision:
     view = holds.load(work, waiting.conversation)
-    message = messages.get(work.tx, waiting.message)
+    arrived = event.message(view.own.name, work.now)
+    message = messages.seen(work.tx, arrived.key, arrived.twin)
+    if message is None:  # a restore has removed it
+        return decide(work, view, "stale_epoch")
     if message.taken:
         return decide(work, view, "duplicate")
     if view.own.revision != waiting.revision:

@@ -1,5 +1,7 @@
 """Records what became of a send: from the provider's answer, or from `/v1/complete`."""
 
+from msgspec.structs import replace
+
 from handoff import inputs, outputs
 from handoff.channels.sender import Outcome
 from handoff.errors import BadInput, Forbidden, NotFound, quoted
@@ -23,9 +25,12 @@ def gate_seen(work: Work, c: Conversation, ticket: Ticket) -> None:
 
 
 def record(work: Work, claimed: Intent, outcome: Outcome) -> Decision:
-    holds.load(work, claimed.conversation)
+    holds.stored(work, claimed.conversation)
     # An echo, a status or the end of its lease may have got here first.
-    intent = intents.get(work.tx, claimed.conversation, claimed.intent_id) or claimed
+    intent = intents.get(work.tx, claimed.conversation, claimed.intent_id)
+    if intent is None:  # a restore has removed it
+        intent = work.tx.insert(replace(claimed, state=UNCERTAIN))
+        work.tx.count(f"intents:{UNCERTAIN}")
     intent = holds.settle(
         work,
         intent,
