@@ -1,12 +1,11 @@
 """Gets the store and the main key ready, once, and builds a process's service and app."""
 
-import logging
 import os
 import secrets
-import time
 from functools import cache
 from typing import TYPE_CHECKING
 
+from handoff import logs
 from handoff.errors import BadSetting
 from handoff.settings import Settings
 from storage import sqlite
@@ -16,8 +15,6 @@ if TYPE_CHECKING:
     from flask import Flask
 
     from handoff.service import Service
-
-log = logging.getLogger("handoff")
 
 
 @cache
@@ -98,20 +95,11 @@ def open_service(settings: Settings) -> "Service":
     return Service(settings, open_store(settings))
 
 
-def start_logging() -> None:
-    logging.Formatter.converter = time.gmtime
-    logging.basicConfig(
-        format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%SZ"
-    )
-    logging.getLogger("urllib3").setLevel(logging.ERROR)  # it logs URLs, which can be secret
-    log.setLevel(logging.INFO)
-
-
 def build_app(settings: Settings) -> "Flask":
     from handoff import scheduler
     from handoff.web.application import create_app
 
-    start_logging()
+    logs.start()
     key = prepare(settings)
     service = open_service(settings)
     app = create_app(service, key)

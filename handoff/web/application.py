@@ -1,7 +1,6 @@
 """The Flask app: its routes, and the one shape that every failure has."""
 
 import logging
-import traceback
 
 from flask import Flask, Response, request
 from werkzeug.exceptions import HTTPException, MethodNotAllowed, NotFound
@@ -33,7 +32,7 @@ def _failed(error: Exception) -> Response:
         return wire.failure(error.status, error.code, str(error))
     if isinstance(error, StorageError):
         log.error("%s", error)
-        message = "The store is locked, full or missing, so the answer is no. See Handoff's log."
+        message = "The store is locked, full or out of reach, so the answer is no. See the log."
         return wire.failure(503, "storage_unavailable", message)
     if isinstance(error, NotFound):
         return wire.failure(404, "not_found", "There is no such path. /openapi.json lists them.")
@@ -45,7 +44,5 @@ def _failed(error: Exception) -> Response:
         return response
     if isinstance(error, HTTPException):
         return wire.failure(error.code or 400, "bad_input", error.description or error.name)
-    # Without the exception's own text, which can quote a message.
-    where = "".join(traceback.format_tb(error.__traceback__))
-    log.error("%s in %s\n%s", type(error).__name__, request.endpoint, where)
+    log.error("Failed in %s", request.endpoint, exc_info=error)
     return wire.failure(500, "internal", "Handoff failed, so the answer is no. See its log.")
