@@ -5,16 +5,19 @@ import math
 from typing import Any
 
 from gunicorn.app.base import BaseApplication
+from gunicorn.arbiter import Arbiter
 
 from handoff import logs, startup
+from handoff.errors import BadSetting
 from handoff.settings import Settings
 
 log = logging.getLogger("handoff")
 
 
 def options(settings: Settings) -> dict[str, Any]:
-    def ready(_: object) -> None:
-        log.info("Handoff is at http://%s, with its store in %s", settings.bind, settings.data_dir)
+    def ready(arbiter: Any) -> None:
+        store = startup.open_store(settings).location
+        log.info("Handoff is at %s, with its store in %s", arbiter.LISTENERS[0], store)
         log.info("The key is in %s", startup.where_key_is(settings))
 
     return {
@@ -62,6 +65,17 @@ class Server(BaseApplication):
 
     def load(self) -> Any:
         return startup.build_app(self._settings)
+
+    def run(self) -> None:
+        arbiter = Arbiter(self)
+        try:
+            arbiter.run()
+        except SystemExit as stop:
+            if arbiter.worker_age or not stop.code:  # with a worker started, it had its port
+                raise
+            raise BadSetting(
+                f"HANDOFF_BIND must be a free port on this machine, not {self._settings.bind}."
+            ) from None
 
 
 def serve(settings: Settings) -> None:
