@@ -25,7 +25,8 @@ log = logging.getLogger("handoff")
 
 # Fewer than the server has threads, so that a slow provider cannot starve other calls.
 MOST_SENDING = 200
-SMALLEST_STEP = 30
+SMALLEST_STEP = 2
+LONGEST_GAP = 30  # after longer with no sweep, the machine may have been off
 
 
 class Service:
@@ -76,6 +77,6 @@ def _follow_clock(tx: Transaction) -> None:
     """Setting the clock forward must not end every lease. The sweep's last beat gives it away."""
     elapsed = tx.steady - tx.header.swept_steady
     step = tx.now - tx.header.swept_at - elapsed
-    if abs(step) > SMALLEST_STEP and 0 <= elapsed < SMALLEST_STEP and tx.header.swept_at:
+    if abs(step) > SMALLEST_STEP and 0 <= elapsed < LONGEST_GAP and tx.header.swept_at:
         log.warning("The clock was set by %+.0f s. Deadlines move with it.", step)
         deadlines.shift(tx, step)

@@ -1,5 +1,7 @@
 """Queries on everything that falls due."""
 
+from msgspec.structs import replace
+
 from storage.transaction import Transaction
 
 
@@ -21,7 +23,7 @@ def mark_swept(tx: Transaction) -> None:
 def shift(tx: Transaction, step: float) -> None:
     """Move every deadline by the amount that the clock was set, once."""
     tx.lock_store()
-    tx.execute("UPDATE header SET swept_at = swept_at + ?", step)
+    tx.header = tx.update(tx.header, replace(tx.header, swept_at=tx.header.swept_at + step))
     for table, columns, where in [
         ("conversations", "expires_at warn_at remind_at due_at", "due_at IS NOT NULL"),
         ("intents", "lease_until", "state = 'sending'"),
@@ -32,5 +34,7 @@ def shift(tx: Transaction, step: float) -> None:
         tx.execute(f"UPDATE {table} SET {', '.join(moves)} WHERE {where}", *[step] * len(moves))
     if step < 0:
         # A release dated in the future would make every new reply look late.
-        for column in ("acted_at", "released_at", "returned_at", "heard_at"):
-            tx.execute(f"UPDATE conversations SET {column} = ? WHERE {column} > ?", tx.now, tx.now)
+        past = ("acted_at", "released_at", "returned_at", "customer_at", "labels_at", "heard_at")
+        capped = ", ".join(f"{at} = CASE WHEN {at} > ? THEN ? ELSE {at} END" for at in past)
+        ahead = " OR ".join(f"{at} > ?" for at in past)
+        tx.execute(f"UPDATE conversations SET {capped} WHERE {ahead}", *[tx.now] * 3 * len(past))

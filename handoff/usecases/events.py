@@ -1,5 +1,7 @@
 """What an event means for its conversation. Channels only translate; the rules are here."""
 
+import logging
+
 from msgspec.structs import replace
 
 from handoff import wording
@@ -17,6 +19,10 @@ from handoff.usecases.inbox import Delivered
 from handoff.usecases.work import Rehearsed, Work
 from handoff.waits import Waiting
 from storage import conversations, marks, messages
+
+log = logging.getLogger("handoff")
+
+LARGEST_SKEW = 300
 
 
 def receive(service: Service, events: list[Event], how: Delivered) -> list[Decision]:
@@ -107,6 +113,9 @@ def apply(work: Work, event: Event, how: Delivered) -> Decision | Waiting:
     if event.kind == "typing":
         renewals = [ownership.renew(c, work.now, work.settings) for c in view.holds]
         holds.commit(work, renewals, None)
+    elif event.kind in ("resolved", "released") and when.earliest > work.now + LARGEST_SKEW:
+        # It would outrank every reply until then.
+        log.warning("Ignored a status change dated in the future. Check both machines' clocks.")
     elif event.kind == "resolved":
         _resolve(work, view, when.earliest)
     elif event.kind == "released":
