@@ -5,6 +5,7 @@ from urllib.parse import parse_qsl
 
 import msgspec
 from flask import Request, Response
+from gunicorn.http.errors import ParseException
 from werkzeug.exceptions import RequestEntityTooLarge
 
 from handoff import decoding
@@ -34,6 +35,8 @@ def body(request: Request, limit: int = LARGEST_BODY) -> bytes:
             return data
     except RequestEntityTooLarge:
         pass
+    except ParseException:
+        raise BadInput("The body's chunked encoding is broken.") from None
     raise TooLarge(f"The body is larger than this route's limit of {limit // MIB} MiB.")
 
 
