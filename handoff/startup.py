@@ -16,13 +16,15 @@ if TYPE_CHECKING:
 
     from handoff.service import Service
 
+_inodes: dict[Settings, int] = {}
+
 
 @cache
 def prepare(settings: Settings) -> str:
     """Returns the main key.
 
-    Workers inherit the cache from the master. So one that restarts after the store's file has
-    gone does not create an empty store, in which the bot would own everything.
+    Workers inherit the cache and the inode from the master. So one that restarts after the store's
+    file has gone neither creates nor accepts another, in which the bot might own everything.
     """
     if settings.apprise_urls:
         from handoff.channels import receivers
@@ -38,6 +40,7 @@ def prepare(settings: Settings) -> str:
             f"HANDOFF_DATA_DIR must be a folder that Handoff can write: {error}"
         ) from None
     sqlite.prepare(settings.database)
+    _inodes[settings] = settings.database.stat().st_ino
     return key
 
 
@@ -85,7 +88,7 @@ def open_store(settings: Settings) -> Store:
         from storage import postgres
 
         return postgres.PostgresStore(settings.database_url)
-    return sqlite.SqliteStore(settings.database)
+    return sqlite.SqliteStore(settings.database, inode=_inodes.get(settings, 0))
 
 
 def open_service(settings: Settings) -> "Service":

@@ -24,6 +24,7 @@ from psycopg_pool import ConnectionPool, PoolTimeout
 
 from storage import schema
 from storage.records import Header
+from storage.shared_clock import SLACK, SharedClock
 from storage.transaction import Clock, StorageError, Store, T, Transaction
 
 Row = tuple[Any, ...]
@@ -33,7 +34,6 @@ SLOTS = 64
 # Seconds. The server gives up on a lock, then on a statement, before we give up on the server.
 LOCK_TIMEOUT, STATEMENT_TIMEOUT, ANSWER_TIMEOUT = 2, 3, 4
 FROZEN_AFTER = 4  # a replica that is silent for this long in a transaction loses its locks
-CLOCK_SLACK = 10  # more than any of those waits, so a larger difference is a clock that was set
 
 # Seeded with the schema, so that two stores in one database do not share locks.
 KEY = "hashtextextended({}, hashtext(current_schema()))"
@@ -95,12 +95,13 @@ class _Again(Exception):
 
 
 class PostgresTransaction(Transaction):
-    def __init__(self, connection: Connection, clock: Clock | None = None) -> None:
+    def __init__(self, connection: Connection, clock: Clock | None, shared: SharedClock) -> None:
         super().__init__()
         self.cursor = psycopg.RawCursor(connection)
         self.slot = connection.pgconn.backend_pid % SLOTS
         self.locks: set[str] = set()  # held, or wanted for the next attempt
-        self._connection, self._clock = connection, clock
+        self._connection, self._clock, self._shared = connection, clock, shared
+        self._began = shared.local()
         self._entered = self._alone = False
         self.now = self.steady = 0
 
@@ -131,6 +132,7 @@ class PostgresTransaction(Transaction):
             raise StorageError("PostgreSQL is read-only, so it could not record a takeover.")
         schema.require_current(version)
         self.header, self.now = Header(*header), self._clock() if self._clock else now
+        self.steady = self._shared.read(self.now, self.header, self._began)
 
     def lock(self, name: str) -> bool:
         """Waits only for names in rising order, which rules out a deadlock.
@@ -144,7 +146,8 @@ class PostgresTransaction(Transaction):
         function = "pg_advisory_xact_lock" if in_order else "pg_try_advisory_xact_lock"
         ((taken, now),) = self.execute(f"SELECT taken, {NOW} FROM {function}({NAMED}) taken", name)
         passed = (self._clock() if self._clock else now) - self.now
-        if taken is False or (self.now and abs(passed) > CLOCK_SLACK):
+        clock_was_set = not -SLACK < passed < self._shared.local() - self._began + SLACK
+        if taken is False or (self._entered and clock_was_set):
             raise _Again
         self.now += passed
         self.steady += passed
@@ -165,32 +168,11 @@ class PostgresTransaction(Transaction):
         self._connection.patience = None
 
 
-class _SteadyClock:
-    """A monotonic clock that replicas on different hosts agree on.
-
-    It is the database's clock less every step so far, which the header sums up. Each process
-    also carries it forward by its own monotonic clock, and so notices the next step.
-    """
-
-    def __init__(self, local: Clock) -> None:
-        self._local = local
-        self._offset: float | None = None
-
-    def read(self, now: float, header: Header) -> float:
-        local, shared = self._local(), now - header.swept_at + header.swept_steady
-        own = shared if self._offset is None else local + self._offset
-        # A reading from before another replica's sweep means that this host stood still.
-        if abs(own - shared) > CLOCK_SLACK and own >= header.swept_steady - 0.5:
-            return max(own, header.swept_steady)
-        self._offset = shared - local
-        return shared
-
-
 class PostgresStore(Store):
     def __init__(self, url: str, clock: Clock | None = None, steady: Clock = time.monotonic):
         """With no `clock`, the time is the database's."""
         self.location = location(url)
-        self._clock, self._steady = clock, _SteadyClock(steady)
+        self._clock, self._shared = clock, SharedClock(steady)
         self._full = False
         self._pool = ConnectionPool(
             connection_class=Connection,
@@ -232,10 +214,9 @@ class PostgresStore(Store):
     def _attempt(
         self, connection: Connection, work: Callable[[Transaction], T], locks: set[str]
     ) -> T:
-        tx = PostgresTransaction(connection, self._clock)
+        tx = PostgresTransaction(connection, self._clock, self._shared)
         try:
             tx.enter(alone=EVERYTHING in locks)
-            tx.steady = self._steady.read(tx.now, tx.header)
             if self._full:
                 self._prove_room(tx)
             for name in sorted(locks):
@@ -283,7 +264,7 @@ def migrated(url: str) -> Iterator[PostgresTransaction]:
     with _failing(where), closing(Connection.connect(**_parameters(url))) as connection:
         if connection.info.parameter_status("server_encoding") != "UTF8":
             raise StorageError(f"The database at {where} must have the encoding UTF8.")
-        tx = PostgresTransaction(connection)
+        tx = PostgresTransaction(connection, None, SharedClock(time.monotonic))
         tx.script(BEGIN)
         tx.take_time()
         try:

@@ -64,6 +64,8 @@ MIGRATIONS = [
     CREATE INDEX conversations_of_owner ON conversations (owner, id) WHERE owner IS NOT NULL;
     CREATE INDEX conversations_due ON conversations (due_at) WHERE due_at IS NOT NULL;
     CREATE INDEX conversations_expiring ON conversations (expires_at) WHERE expires_at IS NOT NULL;
+    CREATE INDEX conversations_wanted ON conversations (requested_at)
+        WHERE requested_at IS NOT NULL;
 
     CREATE TABLE terms (
         term TEXT NOT NULL,

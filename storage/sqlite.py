@@ -95,13 +95,16 @@ def prepare(path: Path) -> None:
 
 
 class SqliteStore(Store):
-    def __init__(self, path: Path, clock: Clock = time.time, steady: Clock = time.monotonic):
+    def __init__(
+        self, path: Path, clock: Clock = time.time, steady: Clock = time.monotonic, inode: int = 0
+    ):
+        """With an `inode`, no other file at that path is used."""
         self.path = path
         self.location = str(path)
         self._clock, self._steady = clock, steady
         self._turn = threading.Lock()
         self._cursor: apsw.Cursor | None = None  # opened on first use, so never before a fork
-        self._inode = 0
+        self._inode = inode
         self._failed = False
 
     def run(self, work: Callable[[Transaction], T]) -> T:
@@ -145,12 +148,12 @@ class SqliteStore(Store):
             inode = os.stat(self.location).st_ino
         except FileNotFoundError:
             raise missing(self.path) from None
+        if self._inode not in (0, inode):
+            raise StorageError("The store's file was replaced. Restart Handoff.")
         if self._cursor is None:
             cursor = connect(self.path).cursor()
             schema.require_current(version(cursor.connection))
             self._cursor, self._inode = cursor, inode
-        elif inode != self._inode:
-            raise StorageError("The store's file was replaced. Restart Handoff.")
         return self._cursor
 
     def scrub(self) -> None:
@@ -161,4 +164,4 @@ class SqliteStore(Store):
         with self._turn:
             if self._cursor:
                 self._cursor.connection.close()
-                self._cursor = None
+                self._cursor, self._inode = None, 0

@@ -28,9 +28,13 @@ def binaries():
 
 
 class Cluster:
-    """Keyword arguments are server settings. `Cluster(fsync="off")` is faster, for tests."""
+    """Keyword arguments are server settings. `Cluster(fsync="off")` is faster, for tests.
 
-    def __init__(self, **settings):
+    With `copy_of`, it starts with what that cluster holds: a standby that then falls behind.
+    """
+
+    def __init__(self, copy_of=None, **settings):
+        self.copy_of = copy_of
         self.port = free_port()
         self.url = self.url_of("postgres")
         self.settings = {
@@ -56,6 +60,9 @@ class Cluster:
         # Not bytewise, as in most real databases.
         options += " --locale-provider icu --icu-locale en"
         command = [binaries() / "initdb", *options.split()]
+        if self.copy_of:
+            options = f"-D data --checkpoint fast --no-sync -d {self.copy_of.url}"
+            command = [binaries() / "pg_basebackup", *options.split()]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL, **self._options)
         return self.start()
 
