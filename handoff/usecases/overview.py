@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from handoff import inputs
-from handoff.rules.ownership import BOT
+from handoff.rules.ownership import BOT, HUMAN, PENDING
 from handoff.rules.view import View
 from handoff.usecases import access, holds, metrics, search
 from handoff.usecases.work import Work
@@ -124,8 +124,11 @@ def _find(work: Work, show: str, cursor: int | None, limit: int) -> list[Convers
         return overview.wanted(work.tx, limit)
     if show == "expiring":
         return listing.expiring(work.tx, work.now + (work.settings.alert_before or SOON), limit)
-    mode = "held" if show == "held" else None
-    return listing.conversations(work.tx, mode, None, None, cursor, limit)
+    if show == "newest":
+        return listing.conversations(work.tx, None, None, None, cursor, limit)
+    pending = [] if cursor else listing.conversations(work.tx, PENDING, None, None, None, COUNTED)
+    taking_over = [c for c in pending if c.owner]
+    return taking_over + listing.conversations(work.tx, HUMAN, None, None, cursor, limit)
 
 
 def _page(work: Work, found: list[Conversation], *, paged: bool) -> Section:

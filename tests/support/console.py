@@ -3,6 +3,7 @@
 `python -m tests.support.console docs/images/console.png` retakes the README's screenshot.
 """
 
+import logging
 import random
 import shutil
 import sys
@@ -125,4 +126,5 @@ def screenshot(path):
 
 
 if __name__ == "__main__":
+    logging.disable()
     screenshot(sys.argv[1])

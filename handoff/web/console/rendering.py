@@ -19,7 +19,12 @@ from storage.records import Conversation
 
 # These would turn the console's own words around, past the end of the customer's.
 DIRECTION_CONTROLS = re.compile("[\u202a-\u202e\u2066-\u2069]")
-CHANNELS = {"chatwoot": "Chatwoot", "whatsapp": "WhatsApp Cloud API", "evolution": "Evolution API"}
+CHANNELS = {
+    "chatwoot": "Chatwoot",
+    "whatsapp": "WhatsApp Cloud API",
+    "evolution": "Evolution API",
+    "message": "your own channel",
+}
 
 
 def html(template: str, values: dict[str, Any], status: int = 200) -> Response:

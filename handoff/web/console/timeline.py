@@ -4,7 +4,8 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from handoff.rules.view import SENT, UNCERTAIN
-from handoff.usecases.overview import TIMELINE, Story
+from handoff.usecases import overview
+from handoff.usecases.overview import Story
 from storage.records import Alert, Entry, Intent, Message
 
 # The other alerts only repeat a history entry.
@@ -23,15 +24,17 @@ class Timeline(NamedTuple):
 
 
 def of(story: Story) -> Timeline:
-    # In the order in which one transaction writes them.
+    # At one instant, a cause comes before its effect.
     sources = [
         [Item(m.received_at, m) for m in story.messages],
-        [Item(e.at, e) for e in reversed(story.entries)],
         [Item(i.claimed_at, i) for i in story.intents],
+        [Item(e.at, e) for e in reversed(story.entries)],
         [Item(a.at, a) for a in reversed(story.alerts)],
     ]
     # Before the start of a source that was cut short, the others would tell half a story.
-    starts = [min(item.at for item in items) for items in sources if len(items) == TIMELINE]
+    starts = [
+        min(item.at for item in items) for items in sources if len(items) == overview.TIMELINE
+    ]
     start = max(starts, default=0)
 
     writers = defaultdict(set)

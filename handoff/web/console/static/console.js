@@ -10,6 +10,7 @@ const root = document.documentElement;
 const framed = parent !== window;
 
 let token = stored((storage) => storage.getItem(STORED));
+let selected = null; // the address of the conversation that Chatwoot has open
 let shown = null; // the address of the page on screen
 let latest = 0; // an answer to any earlier request is dropped
 let clockOffset = 0;
@@ -38,7 +39,7 @@ function call(url, options) {
 async function post(url, fields) {
   try {
     const answer = await (await call(url, { method: "POST", body: new URLSearchParams(fields) })).json();
-    return { ...answer, message: (answer.error ?? answer).message?.replaceAll("`", "") };
+    return { ...answer, decided: !answer.error, message: (answer.error ?? answer).message?.replaceAll("`", "") };
   } catch {
     return { ok: false, message: "Handoff did not answer, so this may or may not have been done." };
   }
@@ -136,6 +137,7 @@ function morph(old, fresh, spared) {
   for (const node of rest) node.remove();
 }
 
+// Fills in what only the browser knows.
 function localise(page) {
   const today = new Date(Date.now() + clockOffset).toDateString();
   for (const time of page.querySelectorAll("time")) {
@@ -145,6 +147,10 @@ function localise(page) {
     time.title = at.toLocaleString();
   }
   for (const code of page.querySelectorAll("[data-address]")) code.textContent = document.baseURI;
+  if (selected) {
+    const ariaCurrent = selected === location.href ? "page" : null;
+    Object.assign(page.querySelector("#selected"), { href: selected, hidden: false, ariaCurrent });
+  }
   countDown(page);
 }
 
@@ -196,6 +202,7 @@ function start() {
   const key = location.hash.match(/^#key=(.+)/)?.[1];
   if (!key) return load();
   history.replaceState(null, "", address());
+  // Unlike decodeURIComponent, this leaves a stray % in the key alone.
   return signIn(new URLSearchParams(`key=${key.replace(/[+&]/g, encodeURIComponent)}`).get("key"));
 }
 
@@ -213,7 +220,8 @@ document.addEventListener("submit", async (event) => {
   const answer = await post(form.action, fields);
   if (answer.ok) form.reset();
   notify(answer.message, answer.ok);
-  await load({ catchUp: true });
+  // A decision on one of these forms has just told the writer where things stand.
+  await load({ catchUp: "epoch" in form.elements && answer.decided });
   busy = false;
 });
 
@@ -223,6 +231,8 @@ document.addEventListener("click", (event) => {
     event.preventDefault();
     go(link.href);
   }
+  // The second half of a double click would land on whatever the first put in its place.
+  if (event.detail > 1 && event.target.matches("form button")) event.preventDefault();
   if (event.target.id === "sign-out") signOut();
   if (event.target.id === "catch-up") load({ catchUp: true });
   if (event.target.id === "notice") notify("", true);
@@ -247,7 +257,6 @@ setInterval(() => countDown(document), 250);
 
 // Chatwoot. Its context is unsigned, so it picks the conversation and the theme, and no more.
 
-let selected;
 addEventListener("message", (event) => {
   if (event.source !== parent || event.origin !== root.dataset.chatwoot) return;
   let context;
@@ -260,10 +269,8 @@ addEventListener("message", (event) => {
   const { conversation, theme } = context.data ?? {};
   if (theme === "light" || theme === "dark") root.dataset.theme = theme;
   const name = `${conversation?.account_id}:${conversation?.id}`;
-  if (/^\d+:\d+$/.test(name) && name !== selected) {
-    selected = name;
-    go(`conversation?name=${name}`);
-  }
+  const url = new URL(`conversation?name=${name}`, document.baseURI).href;
+  if (/^\d+:\d+$/.test(name) && url !== selected) go((selected = url));
 });
 
 root.classList.toggle("framed", framed);
