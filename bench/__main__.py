@@ -12,12 +12,13 @@ from pathlib import Path
 
 import click
 
-from bench import calls
+from bench import calls, turn
 from bench.run import Bench
 from tests.support.n8n import CACHE
 
 SECTIONS = {
     "calls": calls.sqlite,
+    "turn": turn.section,
     "postgres": calls.postgres,
 }
 

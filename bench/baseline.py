@@ -29,9 +29,7 @@ def create_app(redis_port):
 
 class Baseline(server.Server):
     def load(self):
-        app = create_app(int(sys.argv[1]))
-        app.extensions = super().load().extensions  # Handoff's worker stops them at its exit
-        return app
+        return create_app(int(sys.argv[1]))
 
 
 if __name__ == "__main__":
