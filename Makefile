@@ -19,8 +19,8 @@ lint: .venv/.dev
 
 e2e: .venv/.dev
 	tests/e2e/install.sh
-	$(BIN)/pytest -q tests/e2e
 	tests/e2e/postgres.sh
+	$(BIN)/pytest -q tests/e2e
 
 soak: .venv/.dev
 	HANDOFF_TEST_SOAK=1 $(BIN)/pytest -q -s tests/test_model.py tests/e2e/test_crashes.py

@@ -14,9 +14,10 @@ for name in $needed; do
 done
 if [ -n "$missing" ]; then
   [ "$(id -u)" = 0 ] && sudo= || sudo=sudo
-  $sudo apt-get update -qq
+  apt="apt-get -qq -o DPkg::Lock::Timeout=300"
+  $sudo $apt update
   # shellcheck disable=SC2086
-  $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq $missing
+  $sudo env DEBIAN_FRONTEND=noninteractive $apt install -y $missing
 fi
 
 [ ! -x "$DIR/n8n" ] || exit 0
