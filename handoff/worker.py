@@ -4,6 +4,7 @@ Sends and waits block, which rules out the sync worker. The threaded one has no 
 read and lingers over each close in its main loop, so ten careless callers can stall it.
 """
 
+import ctypes
 import errno
 import logging
 import os
@@ -34,6 +35,7 @@ PATIENCE_FOR_PLACE = 0.25
 PATIENCE_FOR_MEMORY = 5
 # Threads that run side by side fight over the GIL, so each gets this long to finish alone.
 TURN = 0.002
+M_MMAP_THRESHOLD = -3
 
 
 class Worker(base.Worker):
@@ -49,6 +51,9 @@ class Worker(base.Worker):
             raise RuntimeError("Handoff speaks plain HTTP. Put a proxy in front of it for TLS.")
 
     def run(self) -> None:
+        # glibc keeps freed buffers for the thread that had them, which tripled the peak.
+        with suppress(AttributeError):
+            ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 256 << 10)
         self._connections: set[Connection] = set()
         with ThreadPoolExecutor(MOST_CONNECTIONS) as self._threads:
             try:

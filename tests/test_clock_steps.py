@@ -1,8 +1,13 @@
 """Somebody sets the machine's clock while Handoff runs."""
 
+from datetime import datetime, timedelta
+
 import pytest
 
+from handoff import scheduler
+from handoff.usecases import events
 from tests.support import webhooks
+from tests.support.server import until
 
 HOUR, YEAR = 3600, 365 * 86400
 either_way = pytest.mark.parametrize("step", [-YEAR, -HOUR, -20, 20, HOUR, YEAR])
@@ -87,7 +92,8 @@ def test_a_hold_label_put_on_afterwards_holds(app, clock, step):
     assert app.check()["reason"] == "human_owns"
 
 
-@either_way
+# A resolve may be dated up to five minutes ahead, since Chatwoot's clock can be.
+@pytest.mark.parametrize("step", [-YEAR, -HOUR, HOUR, YEAR])
 def test_a_resolve_that_is_delivered_again_ends_no_later_hold(app, clock, step):
     app.chatwoot(webhooks.customer_message)
     app.tick(1)
@@ -111,3 +117,25 @@ def test_time_that_passed_while_handoff_was_stopped_is_not_taken_for_a_step(app,
     app.lock(ttl=600)
     clock.advance(HOUR)
     assert app.check()["bot_may_reply"] is True
+
+
+@pytest.mark.parametrize("step", [-YEAR, YEAR])
+def test_the_scheduler_keeps_its_beat(app, monkeypatch, step):
+    class Wall(datetime):
+        offset = 0
+
+        @classmethod
+        def now(cls, tz):
+            return datetime.now(tz) + timedelta(seconds=cls.offset)
+
+    beats = []
+    monkeypatch.setattr("apscheduler.schedulers.base.datetime", Wall)
+    monkeypatch.setattr(scheduler, "datetime", Wall)
+    monkeypatch.setattr(events, "wake_superseded", beats.append)
+    jobs = scheduler.start(app.service)
+    try:
+        until(lambda: beats)
+        Wall.offset, before = step, len(beats)
+        until(lambda: len(beats) >= before + 2)
+    finally:
+        jobs.shutdown()

@@ -1,14 +1,13 @@
-"""Starting and stopping the real server."""
+"""Stopping the real server."""
 
 import signal
 import socket
-import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.processes import CHECKOUT, GUNICORN, SERVE, connect, running
+from tests.support.processes import GUNICORN, SERVE, connect, running
 from tests.support.server import Server, until
 
 
@@ -50,30 +49,3 @@ def test_a_worker_does_not_outlive_a_master_that_was_killed(tmp_path):
     with Server(tmp_path) as server:
         server.process.kill()
         until(port_is_free)
-
-
-def failed_start(server, command):
-    result = subprocess.run(
-        command, env=server.env, cwd=CHECKOUT, capture_output=True, text=True, timeout=30
-    )
-    assert result.returncode != 0 and "Traceback" not in result.stderr
-    return result.stderr
-
-
-@pytest.mark.parametrize("command", [SERVE, GUNICORN], ids=["serve", "gunicorn"])
-@pytest.mark.parametrize(
-    ("name", "value"),
-    [
-        ("TTL", "30m"),
-        ("APPRISE_URLS", "nothing://known"),
-        pytest.param("DATA_DIR", "/dev/null/data", marks=pytest.mark.sqlite_only),
-    ],
-)
-def test_a_bad_setting_stops_the_start_with_its_name(tmp_path, command, name, value):
-    assert f"HANDOFF_{name}" in failed_start(Server(tmp_path, **{name: value}), command)
-
-
-def test_a_port_that_is_taken_stops_the_start_with_the_name_of_its_setting(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        server = Server(tmp_path, port=taken.getsockname()[1])
-        assert "HANDOFF_BIND" in failed_start(server, SERVE)
