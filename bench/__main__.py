@@ -12,14 +12,18 @@ from pathlib import Path
 
 import click
 
-from bench import calls, turn
+from bench import calls, footprint, scale, stalls, takeovers, turn
 from bench.run import Bench
 from tests.support.n8n import CACHE
 
 SECTIONS = {
     "calls": calls.sqlite,
     "turn": turn.section,
+    "stalls": stalls.section,
+    "footprint": footprint.section,
     "postgres": calls.postgres,
+    "takeovers": takeovers.section,
+    "scale": scale.section,
 }
 
 

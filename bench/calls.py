@@ -28,7 +28,7 @@ def sqlite(bench):
         webdis = stack.enter_context(peers.webdis(bench.directory, redis))
         etcd = stack.enter_context(peers.etcd(bench.directory))
         others = [partial(_webdis, _runner(webdis)), partial(_etcd, _runner(etcd))]
-        return f"{_compare(bench, server, flask, others)}\n\n{_disk(bench.directory)}"
+        return f"{_compare(bench, server, flask, others, rounds=11)}\n\n{_disk(bench.directory)}"
 
 
 def postgres(bench):
@@ -38,15 +38,15 @@ def postgres(bench):
         server = stack.enter_context(bench.server(STORE, cluster))
         redis = stack.enter_context(peers.redis(bench.directory))
         flask = stack.enter_context(peers.flask(bench.directory, redis))
-        return _compare(bench, server, flask, [], targets=False)
+        return _compare(bench, server, flask, [], rounds=5, targets=False)
 
 
 def _runner(port):
     return partial(load.run, port, connections=CONNECTIONS)
 
 
-def _compare(bench, server, flask_port, others, targets=True):
-    rounds, readers, writers = bench.choose((11, 1000, 200), quick=(3, 500, 100))
+def _compare(bench, server, flask_port, others, rounds, targets=True):
+    rounds, readers, writers = bench.choose((rounds, 1000, 200), quick=(2, 500, 100))
     handoff, flask = _runner(server.port), _runner(flask_port)
     results, shares = defaultdict(list), defaultdict(list)
     for number in range(rounds + 1):
