@@ -125,6 +125,15 @@ def test_the_compose_file_fits_the_compose_schema(linters):
     assert "ok" in run(linters / "check-jsonschema", *schema, ROOT / "compose.yaml")
 
 
+@pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
+def test_every_pin_has_a_wheel_for_the_base_image_which_has_no_compiler(machine, tmp_path):
+    (python,) = re.fullmatch(r"python:([\d.]+)-slim", dict(instructions())["FROM"]).groups()
+    tags = [f"--platform=manylinux{glibc}_{machine}" for glibc in ("2014", "_2_17", "_2_28")]
+    wanted = ["--only-binary=:all:", f"--python-version={python}", "-r", ROOT / "requirements.txt"]
+    run(sys.executable, "-m", "pip", "download", "--no-deps", "-d", tmp_path, *tags, *wanted)
+    assert list(tmp_path.glob(f"apsw-*{machine}.whl"))
+
+
 def test_it_is_set_to_serve_every_interface_and_to_store_in_its_volume(image):
     assert image.env["HANDOFF_BIND"] == f"0.0.0.0:{image.declared['EXPOSE']}" == "0.0.0.0:8080"
     assert image.env["HANDOFF_DATA_DIR"] == image.moved(image.declared["VOLUME"])

@@ -1,5 +1,6 @@
 """Each way to install Handoff, into an empty environment, ending in a server that works."""
 
+import os
 import subprocess
 import sys
 import zipfile
@@ -65,6 +66,23 @@ def test_a_wheel_serves_and_plays_the_demo_outside_the_checkout(wheel, tmp_path)
 def test_a_git_url_serves_outside_the_checkout(tmp_path):
     handoff = install(f"git+{ROOT.as_uri()}", tmp_path)
     serves(tmp_path, [handoff, "serve"], cwd=tmp_path)
+
+
+def test_make_run_needs_no_compiler_and_no_settings_and_says_where_the_key_is(tmp_path):
+    clone, home = tmp_path / "clone", tmp_path / "home"
+    run("git", "clone", ROOT, clone)
+    run("make", ".venv/.run", cwd=clone, env=os.environ | {"CC": "false", "PIP_NO_CACHE_DIR": "1"})
+    server = Server(tmp_path)
+    server.settings = {"BIND": server.settings["BIND"]}
+    server.start(["env", "-u", "XDG_DATA_HOME", f"HOME={home}", "make", "run"], cwd=clone)
+    try:
+        key_file = home / ".local/share/handoff/api_key"
+        assert str(key_file) in server.log
+        answer = server.call("GET", "/v1/check?conversation=3:42", key_file.read_text().strip())
+        assert answer.json()["bot_may_reply"]
+    finally:
+        server.kill()
+    assert run("git", "status", "--porcelain", cwd=clone) == ""
 
 
 def test_gunicorn_serves_the_app_from_the_checkout(tmp_path):
