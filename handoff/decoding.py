@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
@@ -23,7 +24,7 @@ JSON_SIZES = {"task_state": inputs.LARGEST_TASK_STATE, "payload": inputs.LARGEST
 def from_json(body: bytes | msgspec.Raw, kind: type[T]) -> T:
     if isinstance(body, bytes):
         # Two bytes of JSON can become sixty in memory, so size alone is no bound.
-        if len(body) > MOST_VALUES and body.count(b",") > MOST_VALUES:
+        if len(body) > MOST_VALUES and sum(map(body.count, b",[{")) > MOST_VALUES:
             raise TooLarge(f"The body has more than {MOST_VALUES} values.")
         body = body.removeprefix(codecs.BOM_UTF8)
     try:
@@ -150,11 +151,12 @@ def _tidy(name: str, value: Any, types: set[type]) -> Any:
 
 
 def _check_size(name: str, value: Any) -> None:
+    with suppress(RecursionError):  # the walk below names that cause
+        if len(msgspec.json.encode(value)) > JSON_SIZES[name]:
+            raise BadInput(f"`{name}` must be at most {JSON_SIZES[name]} bytes as JSON.")
     level = [value]
     for _ in range(DEEPEST + 1):
         nested = [item for item in level if isinstance(item, dict | list)]
         level = [x for item in nested for x in (item.values() if isinstance(item, dict) else item)]
     if nested:
         raise BadInput(f"`{name}` is nested more than {DEEPEST} levels deep.")
-    if len(msgspec.json.encode(value)) > JSON_SIZES[name]:
-        raise BadInput(f"`{name}` must be at most {JSON_SIZES[name]} bytes as JSON.")
