@@ -39,6 +39,8 @@ def connect(path: Path, flags: int = apsw.SQLITE_OPEN_READWRITE) -> apsw.Connect
     """Never creates the file: an empty store would say that the bot owns everything."""
     connection = apsw.Connection(str(path), flags=flags, statementcachesize=256)
     connection.set_busy_handler(_Patience())
+    # Without this, a statement with a bound LIMIT is compiled again on every run.
+    connection.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)
     connection.execute("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON").fetchall()
     return connection
 
