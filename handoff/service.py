@@ -78,5 +78,5 @@ def _follow_clock(tx: Transaction) -> None:
     elapsed = tx.steady - tx.header.swept_steady
     step = tx.now - tx.header.swept_at - elapsed
     if abs(step) > SMALLEST_STEP and 0 <= elapsed < LONGEST_GAP and tx.header.swept_at:
-        log.warning("The clock was set by %+.0f s. Deadlines move with it.", step)
         deadlines.shift(tx, step)
+        log.warning("The clock was set by %+.0f s. Deadlines move with it.", step)
