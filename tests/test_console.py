@@ -143,7 +143,7 @@ def test_the_timeline_tells_the_race_once_newest_first(app, luis, marta):
     told = re.sub(r" ?\d\d Jan \d\d:\d\d UTC", ";", luis.page()["items"])
     assert told == (
         "The lease ended: the bot has it; "
-        "The team was alerted; Ana Costa's hold on Marta Reyes (3:42) ends in 5 minutes; "
+        "Alert; Ana Costa's hold on Marta Reyes (3:42) ends in 5 minutes; "
         "then the bot answers again. Reply or lock to keep it. "
         "Ana Costa; Found it. "
         "Reply stopped: a person had the conversation; Please wait. "

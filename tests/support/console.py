@@ -119,7 +119,9 @@ def screenshot(path):
         server = Server(directory)
         key = fortnight(server.data)
         with server:
-            page = browser.new_page(viewport={"width": 1100, "height": 640})
+            page = browser.new_page(
+                viewport={"width": 1100, "height": 764}, device_scale_factor=1.5
+            )
             page.goto(f"{server.url}/conversation?name=3:42#key={key}")
             page.wait_for_selector("#timeline")
             page.screenshot(path=path)

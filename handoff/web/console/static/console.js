@@ -14,6 +14,7 @@ let selected = null; // the address of the conversation that Chatwoot has open
 let shown = null; // the address of the page on screen
 let latest = 0; // an answer to any earlier request is dropped
 let clockOffset = 0;
+let edited = false; // something in #actions has been typed or chosen
 let busy = false;
 let refreshTimer, noticeTimer;
 
@@ -90,6 +91,7 @@ function show(fresh, url, catchUp) {
   if (url === shown) return update(fresh, catchUp);
   $("page").replaceWith(fresh);
   shown = url;
+  edited = false;
   scrollTo(0, 0);
   if (!framed || document.hasFocus()) $("main").focus({ preventScroll: true });
 }
@@ -97,10 +99,11 @@ function show(fresh, url, catchUp) {
 function update(fresh, catchUp) {
   const focused = document.activeElement;
   const draft = $("summary")?.value;
-  const typed = draft || $("owner")?.value;
+  if (catchUp) edited = false;
   const [actions, next] = [$("actions"), fresh.querySelector("#actions")];
   // A half-filled form keeps the epoch that it was begun under, until its writer has been told.
-  const behind = !catchUp && actions && actions.dataset.epoch !== next?.dataset.epoch && typed;
+  const moved = actions && actions.dataset.epoch !== next?.dataset.epoch;
+  const behind = moved && !catchUp && (edited || draft);
   morph($("page"), fresh, behind ? actions : null);
   if (behind) $("stale").hidden = false;
   if (draft && $("summary") && !$("summary").value) {
@@ -237,6 +240,8 @@ document.addEventListener("click", (event) => {
   if (event.target.id === "catch-up") load({ catchUp: true });
   if (event.target.id === "notice") notify("", true);
 });
+
+document.addEventListener("input", (event) => (edited ||= event.target.matches("#actions *")));
 
 document.addEventListener("keydown", (event) => {
   if (event.key === "/" && !event.target.matches("input, textarea, select") && $("q")) {
