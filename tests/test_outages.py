@@ -42,19 +42,19 @@ def full(server):
 
 
 @contextmanager
+def set_aside(path):
+    aside = path.rename(path.with_name("aside"))
+    yield
+    assert not path.exists()
+    aside.rename(path)
+
+
 def missing(server):
-    aside = server.database.rename(server.directory / "aside")
-    yield
-    assert not server.database.exists()
-    aside.rename(server.database)
+    return set_aside(server.database)
 
 
-@contextmanager
 def unmounted(server):
-    aside = server.data.rename(server.directory / "aside")
-    yield
-    assert not server.data.exists()
-    aside.rename(server.data)
+    return set_aside(server.data)
 
 
 @contextmanager
