@@ -15,6 +15,7 @@ from contextlib import closing
 import psycopg
 import pytest
 
+from handoff.usecases import inbox
 from storage import conversations
 from storage.postgres import PostgresTransaction
 from tests.support import webhooks
@@ -161,8 +162,9 @@ def stage(tmp_path_factory):
             psycopg.connect(cluster.url, autocommit=True) as database,
         ):
             # Whoever first sets a mark holds up the others, which would hide a missing lock.
-            for call in [*CALLS.values(), lambda app: app.chatwoot(webhooks.bot_reply)]:
-                call(one)
+            for channel in ("chatwoot", "whatsapp", "evolution"):
+                for mark in (f"events:{channel}", inbox.answers_mark(channel)):
+                    database.execute("INSERT INTO marks VALUES (%s, 0)", [mark])
             stage = Stage(one, other, database)
             patch.setattr(
                 PostgresTransaction, "execute", stage.pausing(PostgresTransaction.execute)
