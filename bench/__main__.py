@@ -23,16 +23,18 @@ SECTIONS = {
     "footprint": footprint.section,
     "postgres": calls.postgres,
     "takeovers": takeovers.section,
-    "scale": scale.section,
+    "scale": scale.sqlite,
 }
+ON_REQUEST = {"postgres-scale": scale.postgres}
+ALL = SECTIONS | ON_REQUEST
 
 
-@click.command(epilog=f"Sections: {', '.join(SECTIONS)}.")
-@click.argument("sections", nargs=-1, type=click.Choice(list(SECTIONS)), metavar="[SECTION]...")
+@click.command(epilog=f"Sections: {', '.join(ALL)}.")
+@click.argument("sections", nargs=-1, type=click.Choice(list(ALL)), metavar="[SECTION]...")
 @click.option("--quick", is_flag=True, help="Small counts, to try a change. Not for figures.")
 @click.option("--seed", default=1, show_default=True)
 def main(sections, quick, seed):
-    """Measure Handoff beside its baselines. With no SECTION, run them all."""
+    """Measure Handoff beside its baselines. With no SECTION, run all but postgres-scale."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
     logging.getLogger("handoff").setLevel(logging.ERROR)  # the seeded stores' alerts
     print(
@@ -44,11 +46,11 @@ def main(sections, quick, seed):
     (CACHE / "handoff").mkdir(parents=True, exist_ok=True)
     for name in sections or SECTIONS:
         started = time.monotonic()
-        print(f"\n## {SECTIONS[name].__doc__}\n", flush=True)
+        print(f"\n## {ALL[name].__doc__}\n", flush=True)
         try:
             # Not under /tmp, which is often in memory and would make a durable write free.
             with tempfile.TemporaryDirectory(prefix="bench-", dir=CACHE / "handoff") as directory:
-                print(SECTIONS[name](Bench(Path(directory), seed, quick)), flush=True)
+                print(ALL[name](Bench(Path(directory), seed, quick)), flush=True)
         except Exception:
             traceback.print_exc()
             failed.append(name)

@@ -10,9 +10,11 @@ from bench import load, workload
 from bench.load import get, post
 from bench.population import FAMILY, GIVEN
 from bench.report import ms, table, verdict
+from handoff.usecases import overview
 from handoff.web.console import sign_in
-from tests.support import providers
+from tests.support import providers, webhooks
 from tests.support.app import App
+from tests.support.postgres import Cluster
 from tests.support.server import KEY
 from tests.support.stores import Clock
 
@@ -21,20 +23,31 @@ PAGE = 10  # rows of a list, few enough that the small store fills it too
 LEASES = 50
 
 
-def section(bench):
+def sqlite(bench):
     """A large store beside a small one"""
-    large, rounds, count = bench.choose((1_000_000, 9, 20), quick=(50_000, 3, 10))
+    return _compare(bench, bench.choose(1_000_000, quick=50_000), None)
+
+
+def postgres(bench):
+    """A large store beside a small one, on PostgreSQL"""
+    with Cluster() as cluster:
+        return _compare(bench, bench.choose(100_000, quick=20_000), cluster)
+
+
+def _compare(bench, large, cluster):
+    rounds, count = bench.choose((8, 20), quick=(2, 10))
     times = defaultdict(lambda: defaultdict(list))
     with ExitStack() as stack:
         settings = stack.enter_context(providers.WhatsApp()).settings
         settings |= stack.enter_context(providers.Evolution()).settings
-        servers = {size: bench.server(size, **settings) for size in (large, SMALL)}
+        servers = {size: bench.server(size, cluster, **settings) for size in (large, SMALL)}
         for server in servers.values():
             stack.enter_context(server)
         for number in range(rounds + 1):
-            sides = [_round(bench, server, size, count) for size, server in servers.items()]
+            sizes = sorted(servers, reverse=number % 2)
+            sides = [_round(bench, servers[size], size, count) for size in sizes]
             for steps in zip(*sides, strict=True):  # the stores take turns at every step
-                for size, (label, timed) in zip(servers, steps, strict=True):
+                for size, (label, timed) in zip(sizes, steps, strict=True):
                     times[label][size] += timed.latencies if number else []
     for size, label, seconds in _sweeps(bench, servers, rounds):
         times[label][size].append(seconds)
@@ -44,8 +57,10 @@ def section(bench):
         return label, ms(small), ms(big), f"{big / small:.2f}x", verdict(big <= 1.5 * small)
 
     header = f"Work, median | {SMALL:,} conversations | {large:,} | Ratio | Within 1.5x"
-    size = servers[large].database.stat().st_size
-    return f"{table(header, map(row, times))}\n\nThe large store is {size / 1e9:.1f} GB."
+    size = servers[large].database.stat().st_size / 1e9
+    return (
+        f"{table(header, map(row, times))}\n\nAs a SQLite file, the large store is {size:.1f} GB."
+    )
 
 
 def _round(bench, server, size, count):
@@ -54,7 +69,11 @@ def _round(bench, server, size, count):
     yield from workload.other_calls(run, sample(), bench.rng)
     yield from workload.writes(run, sample(), bench.rng)
     yield from _lists(run, sample())
-    yield from _console(run, server, sample())
+    token = server.post("/console/sign-in", key=KEY)["token"]
+    signed_in = {"Authorization": None, sign_in.HEADER: token}
+    crowd = bench.population.sample(bench.rng, size, overview.PAGE)
+    yield from _console_lists(run, signed_in, crowd)
+    yield from _console_conversations(run, signed_in, sample())
 
 
 def _lists(run, customers):
@@ -89,20 +108,42 @@ def _lists(run, customers):
         yield f"`{path}`", run([get(path)] * len(customers), lambda a, mark=mark: mark in a)
 
 
-def _console(run, server, customers):
-    token = server.post("/console/sign-in", key=KEY)["token"]
-    signed_in = {"Authorization": None, sign_in.HEADER: token}
-    row = "conversation?name="
+def _console_lists(run, signed_in, crowd):
+    """The crowd fills each page of the small store too, so both draw the same number of rows."""
 
-    def page(path, mark=row, **query):
-        return run([get(path, signed_in, **query)] * 5, lambda html: mark in html)
+    def page(path, rows, **query):
+        requests = [get(path, signed_in, **query)] * 5
+        return run(requests, lambda html: html.count("conversation?name=") >= rows)
 
-    yield "Console: queue", page("/")
-    for show in ("newest", "held", "waiting", "uncertain"):
-        yield f"Console: {show}", page("/conversations", show=show)
-    yield "Console: search", page("/conversations", q=GIVEN[0])
-    yield "Console: alerts", page("/alerts")
-    yield "Console: setup", page("/setup", "<title>Setup")
+    def everyone(call, **fields):
+        bodies = [{"conversation": c.conversation, **fields} for c in crowd]
+        return run([post(f"/v1/{call}", body) for body in bodies], lambda answer: answer["ok"])
+
+    def listing(show):
+        return f"Console: {show}", page("/conversations", len(crowd), show=show)
+
+    yield listing("newest")
+    yield "Console: search", page("/conversations", len(crowd), q=GIVEN[0])
+    yield "Console: alerts", page("/alerts", PAGE)
+    yield "Console: setup", run([get("/setup", signed_in)] * 5, lambda html: "<title>Setup" in html)
+
+    intent = {"intent_id": f"doubted-{webhooks.fresh_id()}"}
+    tickets = [answer["ticket"] for answer in everyone("check").answers]
+    claims = [post("/v1/claim", {"ticket": ticket, "text": "Hi", **intent}) for ticket in tickets]
+    run(claims, workload.in_state("sending"))
+    everyone("complete", outcome="uncertain", **intent)
+    yield listing("uncertain")
+    everyone("complete", outcome="sent", **intent)
+    everyone("request")
+    yield listing("waiting")
+    everyone("lock", ttl=overview.SOON)
+    yield listing("held")
+    yield listing("expiring")
+    yield "Console: queue", page("/", 3 * overview.SHOWN)
+    everyone("release")
+
+
+def _console_conversations(run, signed_in, customers):
     stories = [get("/conversation", signed_in, name=c.conversation) for c in customers]
     yield "Console: one conversation", run(stories, lambda html: any(n in html for n in GIVEN))
 
@@ -123,7 +164,8 @@ def _sweeps(bench, servers, rounds):
         for size, server in servers.items():
             clock = Clock()
             clock.now = time.time()
-            apps[size] = stack.enter_context(closing(App(server.data, clock)))
+            app = App(server.data, clock, **server.settings)
+            apps[size] = stack.enter_context(closing(app))
             apps[size].tick(600)  # whatever the calls left due
         for _ in range(rounds):
             for size, app in apps.items():
