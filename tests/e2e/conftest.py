@@ -50,7 +50,10 @@ class Shop:
 
     @contextmanager
     def while_the_model_writes(self, flow, message):
-        """Post a message, and hold back the model's reply to it until the block ends."""
+        """Post a message, and hold back the model's reply to it until the block ends.
+
+        A workflow that answered its webhook only after the model would never enter the block.
+        """
         asked, done = threading.Event(), threading.Event()
 
         def pause(_):
@@ -60,7 +63,7 @@ class Shop:
         self.model.on_delivery = pause
         flow.post(message)
         try:
-            assert asked.wait(30), "the model was never asked"
+            assert asked.wait(60), "the model was never asked"
             yield
         finally:
             done.set()

@@ -5,10 +5,10 @@ import time
 import pytest
 
 from tests.support import webhooks
-from tests.support.server import until
 from tests.support.webhooks import agent_reply, customer_message
 
-SHORT_WAIT = {"Wait": {"amount": 4, "unit": "seconds"}}
+# n8n stores the run and loads it again, as it does for the hour that the file waits.
+UNTIL_RESUMED = {"Wait": {"resume": "webhook"}}
 FOLLOW_UP = "Is there anything else I can help with?"
 
 
@@ -33,8 +33,8 @@ def test_an_agents_reply_stops_the_one_a_slow_model_is_writing(shop, workflow, g
 
 def test_retry_on_fail_sends_nothing_twice(shop):
     shop.start()
-    flow = shop.publish("chatwoot-bot", {"Send": {"options": {"timeout": 1000}}})
-    shop.chatwoot.on_delivery = lambda _: time.sleep(2)
+    flow = shop.publish("chatwoot-bot", {"Send": {"options": {"timeout": 4000}}})
+    shop.chatwoot.on_delivery = lambda _: time.sleep(5)
 
     (retry,) = flow.run(customer_message("Hello")).output["Send"]
 
@@ -66,6 +66,16 @@ def test_your_own_node_sends_once_and_its_outcome_is_recorded(shop):
     assert sent.body["content_attributes"] == {"handoff_intent_id": intent["intent_id"]}
 
 
+@pytest.mark.parametrize("workflow", ["chatwoot-bot", "claim-and-complete"])
+def test_chatwoot_expands_nothing_that_the_model_quotes(shop, workflow):
+    shop.start()
+    text = "{{contact.email}} {% raw %} {{{ x }}} {ok}"
+
+    shop.publish(workflow).run(customer_message(text))
+
+    assert [sent.replace("\u200b", "") for sent in shop.chatwoot.texts] == [f"Reply to: {text}"]
+
+
 def test_your_own_node_losing_the_answer_is_reported_as_uncertain(shop):
     shop.start()
     flow = shop.publish("claim-and-complete")
@@ -79,22 +89,22 @@ def test_your_own_node_losing_the_answer_is_reported_as_uncertain(shop):
 
 def test_only_the_last_turn_is_followed_up(shop):
     shop.start()
-    flow = shop.publish("follow-up", SHORT_WAIT)
+    flow = shop.publish("follow-up", UNTIL_RESUMED)
     flow.post(customer_message("Hello"))
-    until(lambda: shop.chatwoot.deliveries)
-
+    flow.waiting(1)
     flow.post(customer_message("And in red?"))
 
-    first, _ = flow.finished(2)
+    first, _ = map(flow.resume, flow.waiting(2))
+
     assert first.output["Follow up"][0]["reason"] == "superseded"
     assert shop.chatwoot.texts == ["Reply to: Hello", "Reply to: And in red?", FOLLOW_UP]
 
 
 @pytest.mark.parametrize("meanwhile", ["handed back", "resolved"])
 def test_a_follow_up_is_dropped_although_the_bot_has_the_conversation(shop, meanwhile):
-    server, flow = shop.start(), shop.publish("follow-up", SHORT_WAIT)
+    server, flow = shop.start(), shop.publish("follow-up", UNTIL_RESUMED)
     flow.post(customer_message("Hello"))
-    until(lambda: shop.chatwoot.deliveries)
+    (waiting,) = flow.waiting(1)
 
     if meanwhile == "resolved":
         flow.run(webhooks.resolve())
@@ -102,7 +112,7 @@ def test_a_follow_up_is_dropped_although_the_bot_has_the_conversation(shop, mean
         flow.run(agent_reply())
         server.post("/v1/release", conversation="3:42")
 
-    (refusal,) = flow.finished(1)[0].output["Follow up"]
+    (refusal,) = flow.resume(waiting).output["Follow up"]
     assert (refusal["reason"], refusal["mode"]) == ("stale_epoch", "bot")
     assert shop.chatwoot.texts == ["Reply to: Hello"]
 

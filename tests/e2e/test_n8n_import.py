@@ -9,7 +9,13 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support.n8n import KIT, OWNER
 from tests.support.server import KEY
 
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
+QUIET = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-background-networking",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+PATIENCE = 120_000
 
 
 @pytest.fixture(scope="module")
@@ -17,7 +23,7 @@ def editor(n8n):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
         context = browser.new_context(base_url=n8n.url)
-        context.route(lambda url: not url.startswith(n8n.url), lambda route: route.abort())
+        context.set_default_timeout(PATIENCE)
         login = {"emailOrLdapLoginId": OWNER["email"], "password": OWNER["password"]}
         assert context.request.post("/rest/login", data=login).ok
         yield context
@@ -44,7 +50,7 @@ def test_an_import_is_ready_to_publish_under_a_secret_url(editor, credential, pa
     with page.expect_response(saves_the_workflow) as saved:
         page.set_input_files("[data-test-id=workflow-import-input]", path)
 
-    expect(page.get_by_role("button", name="Publish", exact=True)).to_be_enabled(timeout=30_000)
+    expect(page.get_by_role("button", name="Publish", exact=True)).to_be_enabled(timeout=PATIENCE)
     nodes = saved.value.json()["data"]["nodes"]
     page.close()
     (webhook,) = (node for node in nodes if node["type"] == "n8n-nodes-base.webhook")

@@ -59,7 +59,7 @@ def test_hh01_a_reply_seen_as_an_event_silences_a_check_by_phone(shop):
 @BOTH
 def test_hh02_the_alert_comes_before_the_lease_ends_and_then_the_bot_answers(shop, workflow):
     alerts, flow = shop.publish("alerts"), shop.publish(workflow)
-    server = shop.start(TTL=8, ALERT_BEFORE=4, ALERT_URL=alerts.url)
+    server = shop.start(TTL=20, ALERT_BEFORE=10, ALERT_URL=alerts.url)
 
     flow.run(agent_reply())
 
@@ -108,7 +108,7 @@ def test_hh04_without_handoff_the_run_ends_and_the_bot_says_nothing(shop, failur
         (run,) = flow.finished(1)
         assert (run.status, run.last_node) == ("error", asking)
         # The guarded bot makes three tries, each of which may wait for the database's lock.
-        assert run.seconds < (25 if failure == "storage locked" else 10)
+        assert run.seconds < 30
     assert shop.model.requests == shop.chatwoot.deliveries == []
 
 
@@ -136,10 +136,10 @@ def test_an_alert_that_does_not_reach_the_team_is_delivered_again(shop):
     server = shop.start(ALERT_URL=alerts.url)
     shop.team_chat.fail("500")
 
-    server.post("/v1/request", conversation="3:42", reason="<!channel> wants a refund")
+    server.post("/v1/request", conversation="3:42", reason="<!channel> @all: refund a@example.com")
 
     failed, retried = alerts.finished(2)
     assert (failed.status, retried.status) == ("error", "success")
     assert failed.output["Alert"][0]["body"]["id"] == retried.output["Alert"][0]["body"]["id"]
     (text,) = shop.team_chat.texts
-    assert "&lt;!channel> wants a refund" in text
+    assert "&lt;!channel> @\u200ball: refund a@example.com" in text

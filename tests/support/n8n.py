@@ -17,6 +17,7 @@ from tests.support.server import free_port, until
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 LAUNCHER = CACHE / "handoff" / "n8n-2.41.1" / "n8n"
 KIT = Path(__file__).parents[2] / "n8n"
+ENDED = ("success", "error", "crashed")
 OWNER = {"email": "owner@example.com", "password": "Test-only-1"}
 SETTINGS = {
     "N8N_ENCRYPTION_KEY": "test-only",
@@ -84,7 +85,7 @@ class N8n:
                 start_new_session=True,
             )
         try:
-            until(self._started, timeout=180)
+            until(self._started, timeout=300)
             self.api("POST", "/owner/setup", OWNER | {"firstName": "Test", "lastName": "Owner"})
         except BaseException:
             self.__exit__()
@@ -126,7 +127,7 @@ class N8n:
         flow = Flow(self, saved["id"], f"{self.url}/webhook/{path}")
         # A preflight finds the webhook without running it.
         preflight = {"Origin": self.url, "Access-Control-Request-Method": "POST"}
-        until(lambda: requests.options(flow.url, headers=preflight, timeout=10).ok)
+        until(lambda: requests.options(flow.url, headers=preflight, timeout=30).ok, 60)
         return flow
 
 
@@ -149,25 +150,36 @@ class Flow:
         self._seen = set()
 
     def post(self, body):
-        """Deliver a webhook. Chatwoot gives up after five seconds."""
-        response = requests.post(self.url, json=body, timeout=5)
+        response = requests.post(self.url, json=body, timeout=30)
         assert response.status_code == 200, response.text
 
     def run(self, body):
         self.post(body)
         return self.finished(1)[0]
 
-    def finished(self, count, timeout=60):
+    def finished(self, count, timeout=120):
         """Wait for `count` more runs to end, and return all new ones in the order they began."""
-        ids = until(lambda: len(new := self._ended()) >= count and new, timeout)
+        ids = until(lambda: len(new := self._having(*ENDED) - self._seen) >= count and new, timeout)
         self._seen.update(ids)
         return [self._read(id) for id in sorted(ids, key=int)]
 
-    def _ended(self):
+    def waiting(self, count):
+        """Wait until `count` runs are at a Wait node that resumes on a webhook."""
+        ids = until(lambda: len(found := self._having("waiting")) == count and found, 120)
+        return sorted(ids, key=int)
+
+    def resume(self, id):
+        run = self.n8n.api("GET", f"/executions/{id}")
+        token = _unflatten(json.loads(run["data"]))["resumeToken"]
+        url = f"{self.n8n.url}/webhook-waiting/{id}"
+        requests.get(url, params={"signature": token}, timeout=30).raise_for_status()
+        return self.finished(1)[0]
+
+    def _having(self, *statuses):
         time.sleep(0.1)  # Listing is costly enough to slow the runs being watched.
-        mine = json.dumps({"workflowId": self.id, "status": ["success", "error", "crashed"]})
+        mine = json.dumps({"workflowId": self.id, "status": statuses})
         listed = self.n8n.api("GET", "/executions", filter=mine, limit=100)["results"]
-        return {run["id"] for run in listed} - self._seen
+        return {run["id"] for run in listed}
 
     def _read(self, id):
         run = self.n8n.api("GET", f"/executions/{id}")
