@@ -8,6 +8,7 @@ import shutil
 import time
 from collections import Counter
 
+import pytest
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis.stateful import invariant, run_state_machine_as_test
 
@@ -102,7 +103,7 @@ class Promises(Steps):
         if self.model is None:
             return
         try:
-            self.world.statements_left, self.world.down = None, set()
+            self.world.fault, self.world.down = None, set()
             self.world.app.tick(400)
             self._look([])
             received = {alert["id"]: alert["type"] for alert in self.world.receiver.alerts}
@@ -114,16 +115,17 @@ class Promises(Steps):
             shutil.rmtree(self.directory)
 
 
-def test_the_promises_hold_after_every_step_of_random_histories(tmp_path):
+@pytest.mark.parametrize("first_seed", [0, 10_000])  # in halves, which can run side by side
+def test_the_promises_hold_after_every_step_of_random_histories(tmp_path, first_seed):
     reached, started = Counter(), time.monotonic()
     directories = (tmp_path / str(number) for number in itertools.count())
     with simulated() as world:
-        for number in itertools.count():
+        for number in itertools.count(first_seed):
             machine = seed(number)(lambda: Promises(world, directories, reached))
             run_state_machine_as_test(machine, settings=SETTINGS)
-            done = reached["steps"] >= STEPS
+            done = reached["steps"] >= STEPS / 2
             if done or number % 50 == 49:
-                print(f"Seeds 0 to {number}, {time.monotonic() - started:.0f} s: {dict(reached)}")
+                print(f"Up to seed {number}, {time.monotonic() - started:.0f} s: {dict(reached)}")
             if done:
                 break
     assert [case for case in MUST_REACH if not reached[case]] == []

@@ -94,7 +94,8 @@ class World:
         self.fate, self.down = "accept", set()
         self.submissions = []  # (intent id, fate, delivery)
         self.reads = []  # (conversation, the ids of the messages listed)
-        self.statements_left = None
+        # The store fails once: at the nth statement from now, or at one that starts so.
+        self.fault, self.faulted = None, False
         self._last = {Entry: 0, Alert: 0}
         self.start()
 
@@ -102,15 +103,16 @@ class World:
         self.app = App(self._directory, self.clock, **self._settings)
         store = self.app.service.store
         run = store.run
-        store.run = lambda work: run(self._faulty(work) if self.statements_left else work)
+        store.run = lambda work: run(self._faulty(work) if self.fault else work)
 
     def _faulty(self, work):
         def faulty(tx):
             def execute(sql, *params, real=tx.execute):
-                if self.statements_left:
-                    self.statements_left -= 1
-                    if not self.statements_left:
-                        raise StorageError("The disk failed.")
+                if isinstance(self.fault, int):
+                    self.fault -= 1
+                if self.fault == 0 or (self.fault and sql.startswith(str(self.fault))):
+                    self.fault, self.faulted = None, True
+                    raise StorageError("The disk failed.")
                 return real(sql, *params)
 
             tx.execute = execute

@@ -31,16 +31,17 @@ def step(**choices):
 
     def decorate(action):
         def run(self, pause, case):
-            self.world.clock.advance(pause)
-            self.world.statements_left, self.fault = self.fault, None
+            world = self.world
+            world.clock.advance(pause)
+            world.fault, world.faulted = self.fault, False
             try:
                 action(self, **case)
             except (StorageError, ChatwootUnavailable):
-                assert self.world.statements_left == 0 or "read" in self.world.down
+                assert world.faulted or "read" in world.down
                 self.reached["failure"] += 1
             else:
-                assert self.world.statements_left != 0, "a storage failure was swallowed"
-            self.world.statements_left = None
+                assert not world.faulted, "a storage failure was swallowed"
+            self.fault, world.fault = world.fault, None
             self.reached["steps"] += 1
 
         run.__name__ = action.__name__
@@ -163,7 +164,7 @@ class Steps(RuleBasedStateMachine):
     @step(name=NAMES, fate=FATES, how=["slow", "claim", "send"], ask=[False, False, True])
     def whole_turn(self, name, fate, how, ask):
         """Without this, a random history would seldom get a fresh ticket as far as the gate."""
-        self.world.statements_left = None
+        self.world.fault = None
         self.call("release", name, conversation=name)
         self.model.release(name)
         self.new_job(self.call("check", name, conversation=name))
@@ -201,7 +202,7 @@ class Steps(RuleBasedStateMachine):
             fields["via"] = "whatsapp" if job.name == PHONE else "chatwoot"
         if ask:
             # The request is a transaction of its own, and stands whatever follows.
-            world.statements_left, fields["request_human"] = None, "Wants a person"
+            world.fault, fields["request_human"] = None, "Wants a person"
             self.model.advance(self.now, job.name)
             self.model.request(job.name, job=job)
         world.fate, world.reads, before = fate, [], len(world.submissions)
@@ -211,8 +212,7 @@ class Steps(RuleBasedStateMachine):
         except StorageError:
             if len(world.submissions) == before:
                 raise
-            result = None  # sent, but its result was lost
-            world.statements_left = None
+            result, world.faulted = None, False  # sent, but its result was lost
         self.model.advance(self.now, job.name)
         for _, ids in world.reads:
             for id in ids:
@@ -384,15 +384,17 @@ class Steps(RuleBasedStateMachine):
 
     @step(down=[[], [], ["alert"], ["read"]])
     def sweep(self, down):
-        self.world.statements_left, self.world.down = None, set(down)
+        self.world.fault, self.world.down = None, set(down)
         self.world.app.tick()
         self.model.advance(self.now)
         self.model.sweep()
         self.swept = True
 
-    @step(statement=range(1, 25))
-    def the_store_fails_during_the_next_step(self, statement):
-        self.fault = statement
+    @step(
+        at=[*range(1, 25), *[f"INSERT INTO {t}" for t in ("history", "alerts", "deliveries")] * 8]
+    )
+    def the_store_will_fail(self, at):
+        self.world.fault = at
 
     @step(really=[True, False, False])
     def crash_and_restart(self, really):
