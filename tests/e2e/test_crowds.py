@@ -130,6 +130,18 @@ def test_sends_and_waits_at_their_limits_leave_room_and_are_never_hung_up_on(tmp
             assert answer(caller)[1]["reason"] == "superseded"
 
 
+def test_a_burst_that_queues_for_a_sound_store_is_answered_in_full(tmp_path):
+    def batch(first):
+        phones = [f"+1202555{number:04}" for number in range(first, first + 10)]
+        body = webhooks.whatsapp_batch(*[webhooks.whatsapp_echo(phone=each) for each in phones])
+        return request("/v1/events/whatsapp", json.dumps(body).encode())
+
+    with serving(tmp_path) as server, crowd(server, map(batch, range(0, 6000, 10))) as callers:
+        for caller in callers:
+            caller.settimeout(300)
+        assert {answer(caller)[0] for caller in callers} == {200}
+
+
 def video(mib):
     body = webhooks.evolution_message(message={"videoMessage": {}, "base64": "A" * (mib * MIB)})
     return json.dumps(body).encode()
