@@ -64,15 +64,7 @@ def expiring(tx: Transaction, until: float, limit: int) -> list[Conversation]:
     )
 
 
-def matching(tx: Transaction, words: list[str]) -> list[str]:
-    """Names that have a term starting with the last word, and one equal to each other word."""
-    last, *others = words[::-1]
-    also = "AND EXISTS (SELECT 1 FROM terms o WHERE o.term = ? AND o.conversation = t.conversation)"
-    rows = tx.execute(
-        f"SELECT conversation FROM terms t WHERE term >= ? AND term < ? {also * len(others)} "
-        f"LIMIT {MOST_MATCHES}",
-        last,
-        last + "\U0010ffff",
-        *others,
-    )
-    return [name for (name,) in rows]
+def matching(tx: Transaction, start: str) -> list[str]:
+    """Names that have a term which starts like this."""
+    sql = f"SELECT conversation FROM terms WHERE term >= ? AND term < ? LIMIT {MOST_MATCHES}"
+    return [name for (name,) in tx.execute(sql, start, start + "\U0010ffff")]

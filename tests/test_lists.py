@@ -27,7 +27,9 @@ def test_an_expired_lease_is_not_listed_as_held(app, clock):
     assert listed(app, mode="held") == []
 
 
-@pytest.mark.parametrize("query", ["marta", "REYES", "Márta Rey", "42", "0143", "+1 202 555 0143"])
+@pytest.mark.parametrize(
+    "query", ["marta", "REYES", "Márta Rey", "Reyes, Marta", "42", "0143", "+1 202 555 0143"]
+)
 def test_a_customer_is_found_by_name_phone_or_id(app, query):
     app.chatwoot(webhooks.customer_message)
     app.lock("3:7")
@@ -36,8 +38,8 @@ def test_a_customer_is_found_by_name_phone_or_id(app, query):
     assert "3:7" not in found
 
 
-@pytest.mark.parametrize("query", ["%", "_", "' OR 1=1 --", "\\"])
-def test_a_search_is_only_text(app, query):
+@pytest.mark.parametrize("query", ["Marta Lopez", "%", "_", "' OR 1=1 --", "\\"])
+def test_a_search_is_only_text_and_finds_no_one_else(app, query):
     app.chatwoot(webhooks.customer_message)
     assert listed(app, q=query) == []
 

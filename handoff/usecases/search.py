@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from contextlib import suppress
+from itertools import combinations
 
 from handoff import names
 from handoff.errors import BadInput
@@ -10,11 +11,13 @@ from handoff.usecases.work import Work
 from storage import listing
 from storage.records import Conversation
 
-MOST_WORDS = 8
+MOST_WORDS = 6
 
 
 def terms(c: Conversation) -> set[str]:
-    found = set(_words(c.contact_name or ""))
+    """Words are indexed in pairs, so that two common names that seldom meet are found at once."""
+    words = _words(c.contact_name or "")
+    found = {*map(" ".join, combinations(words, 2)), *words[-1:]}
     if c.kind != "address":
         found.add(c.name.partition(":")[2].casefold())
     if phone := c.name if c.name.startswith("+") else c.phone:
@@ -26,10 +29,12 @@ def find(work: Work, query: str) -> list[str]:
     exact = []
     with suppress(BadInput):
         exact = [names.parse(query, work.settings.phone_region).key]
-    searches = [_words(query), [query.casefold()]]
+    words = _words(query)
+    ends = words[:1] + words[1:][-1:]
+    starts = {" ".join(ends), " ".join(ends[::-1]), query.casefold()}
     if names.PHONE.fullmatch(query) and (digits := re.sub("[^0-9]", "", "".join(exact) or query)):
-        searches = [[digits], [_backwards(digits)]]
-    found = [name for words in searches if words for name in listing.matching(work.tx, words)]
+        starts = {digits, _backwards(digits)}
+    found = [name for start in starts if start for name in listing.matching(work.tx, start)]
     return list(dict.fromkeys(exact + found))
 
 
