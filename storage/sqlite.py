@@ -108,10 +108,13 @@ class SqliteStore(Store):
         self._cursor: apsw.Cursor | None = None  # opened on first use, so never before a fork
         self._inode = inode
         self._failed = False
+        self._committed_at = 0.0
 
     def run(self, work: Callable[[Transaction], T]) -> T:
-        if not self._turn.acquire(timeout=LOCK_TIMEOUT):
-            raise StorageError("The store is locked.")
+        while not self._turn.acquire(timeout=LOCK_TIMEOUT):
+            # A queue that moves is only a burst, and Chatwoot never repeats a refused webhook.
+            if time.monotonic() - self._committed_at > LOCK_TIMEOUT:
+                raise StorageError("The store is locked.")
         try:
             return self._run(work)
         except (apsw.Error, OSError) as error:
@@ -135,7 +138,7 @@ class SqliteStore(Store):
             with suppress(apsw.Error):  # some errors have rolled back already
                 cursor.execute("ROLLBACK")
             raise
-        self._failed = False
+        self._failed, self._committed_at = False, time.monotonic()
         return result
 
     @staticmethod
