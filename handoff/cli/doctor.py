@@ -7,7 +7,7 @@ from collections import Counter
 
 import click
 
-from handoff import startup
+from handoff import logs
 from handoff.channels.probes import Finding
 from handoff.cli.common import as_json, plain, print_json, service
 from handoff.usecases import diagnosis

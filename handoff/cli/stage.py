@@ -1,5 +1,6 @@
 """What the demo plays on: a real server with a throwaway store, and a stand-in for Chatwoot."""
 
+import itertools
 import json
 import os
 import queue
@@ -36,15 +37,19 @@ class Stage:
         self._log = log
 
     def chatwoot(self) -> Flask:
-        app = Flask(__name__)
+        app, ids = Flask(__name__), itertools.count(1001)
 
-        @app.route("/<path:path>", methods=["GET", "POST"])
+        @app.get("/app/<path:path>")
+        def dashboard(path: str) -> str:
+            return "Your Chatwoot would open here. The demo has none."
+
+        @app.route("/api/<path:path>", methods=["GET", "POST"])
         def answer(path: str) -> dict[str, Any]:
             if request.method == "POST" and path.endswith("/messages"):
                 message = request.get_json()
                 keep = self._notes.put if message["private"] else self.delivered.append
                 keep(message["content"])
-            return {"id": time.time_ns(), "payload": []}
+            return {"id": next(ids), "payload": []}
 
         return app
 
