@@ -66,5 +66,6 @@ def expiring(tx: Transaction, until: float, limit: int) -> list[Conversation]:
 
 def matching(tx: Transaction, start: str) -> list[str]:
     """Names that have a term which starts like this."""
-    sql = f"SELECT conversation FROM terms WHERE term >= ? AND term < ? LIMIT {MOST_MATCHES}"
+    first = f"ORDER BY term, conversation LIMIT {MOST_MATCHES}"
+    sql = f"SELECT conversation FROM terms WHERE term >= ? AND term < ? {first}"
     return [name for (name,) in tx.execute(sql, start, start + "\U0010ffff")]

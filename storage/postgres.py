@@ -1,7 +1,7 @@
 """The PostgreSQL store: a pool per process, and advisory locks on what a transaction touches.
 
-Transactions are READ COMMITTED, so whatever is read after its lock was taken is current. Nothing
-is kept in a session: every setting and lock ends with its transaction.
+Transactions are READ COMMITTED, so whatever is read after its lock was taken is current. Every
+setting and lock ends with its transaction, so a pooler may sit in between.
 """
 
 import itertools
@@ -52,7 +52,8 @@ BEGIN = f"""
 # The header is read once the lock is held, so that no transaction straddles a fence.
 ENTER = f"""
     SELECT pg_advisory_xact_lock_shared({WHOLE_STORE});
-    SELECT {NOW}, current_setting('transaction_read_only'), ({schema.VERSION}), * FROM header
+    SELECT {NOW}, pg_backend_pid(), current_setting('transaction_read_only'),
+        ({schema.VERSION}), * FROM header
 """
 NO_LIMITS = """
     SET LOCAL lock_timeout = 0;
@@ -98,7 +99,6 @@ class PostgresTransaction(Transaction):
     def __init__(self, connection: Connection, clock: Clock | None, shared: SharedClock) -> None:
         super().__init__()
         self.cursor = psycopg.RawCursor(connection)
-        self.slot = connection.pgconn.backend_pid % SLOTS
         self.locks: set[str] = set()  # held, or wanted for the next attempt
         self._connection, self._clock, self._shared = connection, clock, shared
         self._began = shared.local()
@@ -126,7 +126,11 @@ class PostgresTransaction(Transaction):
         row = self.cursor.set_result(-1).fetchone()
         if row is None:
             raise StorageError("The store has lost its header. Is it being restored?")
-        now, read_only, version, *header = row
+        now, pid, read_only, version, *header = row
+        self.slot = pid % SLOTS
+        if pid != self._connection.info.backend_pid:
+            # Behind a pooler, a prepared statement's name could be that of another client's.
+            self._connection.prepare_threshold = None
         if read_only == "on":
             self._connection.close()  # the next connection may find the new primary
             raise StorageError("PostgreSQL is read-only, so it could not record a takeover.")
@@ -264,6 +268,7 @@ def migrated(url: str) -> Iterator[PostgresTransaction]:
     with _failing(where), closing(Connection.connect(**_parameters(url))) as connection:
         if connection.info.parameter_status("server_encoding") != "UTF8":
             raise StorageError(f"The database at {where} must have the encoding UTF8.")
+        connection.prepare_threshold = None
         tx = PostgresTransaction(connection, None, SharedClock(time.monotonic))
         tx.script(BEGIN)
         tx.take_time()

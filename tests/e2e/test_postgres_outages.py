@@ -71,6 +71,15 @@ def test_the_first_call_after_a_restart_is_answered(app, cluster):
     assert app.check()["reason"] == "human_owns"
 
 
+def test_calls_through_a_transaction_pooler_get_the_right_answers(make_app, cluster, url):
+    def round_trip(name):
+        return app.lock(name)["mode"], app.check(name)["ok"], app.release(name)["epoch"]
+
+    with cluster.pooler(url) as pooled, ThreadPoolExecutor(8) as pool:
+        app = make_app(DATABASE_URL=pooled)
+        assert set(pool.map(round_trip, [f"3:{n}" for n in range(1, 60)])) == {("human", False, 2)}
+
+
 @pytest.mark.parametrize("cut", [True, False], ids=["connection cut", "no answer"])
 def test_a_claim_whose_commit_is_in_doubt_is_never_sent(app, cluster, whatsapp, cut):
     """Waiting for a standby that is not there, a commit is durable but never acknowledged."""

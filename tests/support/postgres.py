@@ -10,7 +10,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psycopg
@@ -25,6 +25,11 @@ def binaries():
     """Debian keeps them off the PATH, in a folder per version."""
     found = Path("/usr/lib/postgresql").glob("*/bin/initdb")
     return max(found, key=lambda path: int(path.parts[-3])).parent
+
+
+def answers(url):
+    with suppress(psycopg.OperationalError):
+        return sql(url, "SELECT 1")
 
 
 class Cluster:
@@ -81,8 +86,7 @@ class Cluster:
 
     def _ready(self):
         assert self.process.poll() is None, (self.directory / "log").read_text()
-        with suppress(psycopg.OperationalError):
-            return self.sql("SELECT 1")
+        return answers(self.url)
 
     def stop(self, crash=False):
         """A crash writes nothing more, so the next start recovers from the log."""
@@ -117,6 +121,24 @@ class Cluster:
         name = f"handoff_{secrets.token_hex(6)}"
         self.sql(f"CREATE DATABASE {name}")
         return self.url_of(name)
+
+    @contextmanager
+    def pooler(self, url):
+        """The URL of a PgBouncer that gives each transaction whichever connection is free."""
+        port = free_port()
+        (self.directory / "users").write_text(f'"handoff" "{PASSWORD}"\n')
+        (self.directory / "pooler.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            "auth_file = users\npool_mode = transaction\ndefault_pool_size = 3\n"
+        )
+        pooled = url.replace(f":{self.port}/", f":{port}/")
+        with subprocess.Popen(["/usr/sbin/pgbouncer", "-q", "pooler.ini"], **self._options) as run:
+            try:
+                until(lambda: answers(pooled))
+                yield pooled
+            finally:
+                run.kill()
 
 
 if __name__ == "__main__":
