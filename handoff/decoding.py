@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 from msgspec import inspect
 
-from handoff import inputs
+from handoff import inputs, names
 from handoff.errors import BadInput, TooLarge, quoted
 
 T = TypeVar("T")
@@ -19,6 +19,15 @@ In = TypeVar("In", bound=inputs.Input)
 DEEPEST = 32
 MOST_VALUES = 200_000
 JSON_SIZES = {"task_state": inputs.LARGEST_TASK_STATE, "payload": inputs.LARGEST_PAYLOAD}
+FLAGS = {
+    **dict.fromkeys(("true", "yes", "1"), True),
+    **dict.fromkeys(("false", "no", "0"), False),
+    **dict.fromkeys(names.UNFILLED),
+}
+# JavaScript cuts text in the middle of an emoji, and a takeover must not be refused for that.
+HALF_A_CHARACTER = re.compile(
+    rb"\\u(?<!\\\\u)(?i:d[89ab]\w\w(?!\\ud[c-f])|(?<!\\ud[89ab]\w\w\\u)d[c-f]\w\w)"
+)
 
 
 def from_json(body: bytes | msgspec.Raw, kind: type[T]) -> T:
@@ -26,7 +35,7 @@ def from_json(body: bytes | msgspec.Raw, kind: type[T]) -> T:
         # Two bytes of JSON can become sixty in memory, so size alone is no bound.
         if len(body) > MOST_VALUES and sum(map(body.count, b",[{")) > MOST_VALUES:
             raise TooLarge(f"The body has more than {MOST_VALUES} values.")
-        body = body.removeprefix(codecs.BOM_UTF8)
+        body = HALF_A_CHARACTER.sub(rb"\\ufffd", body.removeprefix(codecs.BOM_UTF8))
     try:
         return msgspec.json.decode(body, type=kind, strict=False)
     except msgspec.ValidationError as error:
@@ -128,8 +137,8 @@ def _tidy(name: str, value: Any, types: set[type]) -> Any:
             return None
         if inspect.LiteralType in types:
             return value.lower()
-        if inspect.BoolType in types and value.lower() in ("true", "false"):
-            return value.lower() == "true"
+        if inspect.BoolType in types and value.lower() in FLAGS:
+            return FLAGS[value.lower()]
         if name in JSON_SIZES and value[0] in "{[":
             try:
                 value = from_json(value.encode(), object)
@@ -138,6 +147,8 @@ def _tidy(name: str, value: Any, types: set[type]) -> Any:
         elif inspect.ListType in types and inspect.StrType not in types:
             value = [item.strip("\"' ") for item in value.strip("[]").split(",")]
     elif type(value) in (int, float):
+        if inspect.BoolType in types and value in (0, 1):
+            return bool(value)
         if inspect.StrType in types:
             return str(value).removesuffix(".0")
         if inspect.ListType in types:

@@ -123,3 +123,17 @@ def test_the_openapi_document_is_valid_and_lists_every_route(app):
     validate(document)
     routes = {rule.rule for rule in app.flask.url_map.iter_rules() if rule.rule.startswith("/v1")}
     assert routes | {"/healthz", "/metrics"} == set(document["paths"])
+
+
+@pytest.mark.parametrize("no", [False, 0, "0", "No", "null", "undefined"])
+def test_a_request_human_that_means_no_requests_nobody(app, no):
+    answer = app.post("/v1/claim", ticket=app.check()["ticket"], text="Hi", request_human=no)
+    assert answer["mode"] == "bot"
+
+
+@pytest.mark.parametrize(
+    ("typed", "kept"),
+    [("a\ud83d", "a\ufffd"), ("\ude00\U0001f600", "\ufffd\U0001f600"), (r"\ud83d", r"\ud83d")],
+)
+def test_half_an_emoji_does_not_lose_the_call(app, typed, kept):
+    assert app.lock(owner=typed)["owner"] == kept
