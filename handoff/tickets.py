@@ -9,7 +9,6 @@ import msgspec
 from handoff.errors import BadInput
 
 SIGNATURE = 16
-EVERY_ROW = (0, 2**62)
 
 
 class Ticket(msgspec.Struct, frozen=True, array_like=True, gc=False):

@@ -9,19 +9,17 @@ from storage.transaction import Transaction, placeholders
 Clause = tuple[str, tuple[object, ...]]
 
 
-def own(c: Conversation) -> Clause:
-    """Rows filed under this conversation. An address has those of all its customer's names."""
-    if c.kind == "address":
-        return "conversation IN (SELECT name FROM conversations WHERE customer = ?)", (c.customer,)
-    return "conversation = ?", (c.name,)
-
-
 def shared(c: Conversation) -> Clause:
     """Rows filed under this conversation or a name linked to it."""
-    if c.kind == "address" or c.customer == c.name:
-        return own(c)
-    addresses = "SELECT name FROM conversations WHERE customer = ? AND kind = 'address'"
-    return f"conversation IN ({addresses} UNION ALL SELECT ?)", (c.customer, c.name)
+    names = "SELECT name FROM conversations WHERE customer = ?"
+    if c.kind == "address":
+        return f"conversation IN ({names})", (c.customer,)
+    if c.customer == c.name:
+        return "conversation = ?", (c.name,)
+    return f"conversation IN ({names} AND kind = 'address' UNION ALL SELECT ?)", (
+        c.customer,
+        c.name,
+    )
 
 
 def get(tx: Transaction, name: str) -> Conversation | None:
@@ -79,6 +77,19 @@ def pass_on_return(tx: Transaction, changed: list[Conversation], handback_id: in
         at,
         at,
         *params,
+    )
+
+
+def pass_on_message(tx: Transaction, c: Conversation, at: float) -> None:
+    """Count a message that came to an address in its conversations."""
+    tx.execute(
+        "UPDATE conversations SET revision = revision + 1, heard_at = ?, "
+        "customer_at = CASE WHEN customer_at < ? THEN ? ELSE customer_at END "
+        "WHERE customer = ? AND kind = 'chatwoot'",
+        tx.now,
+        at,
+        at,
+        c.customer,
     )
 
 

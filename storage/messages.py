@@ -1,45 +1,50 @@
 """Queries on the messages that events have reported."""
 
-from storage.conversations import own, shared
+from collections.abc import Sequence
+
+from storage.conversations import shared
 from storage.records import Conversation, Message
 from storage.transaction import Transaction, placeholders
 
 UNANSWERED = "author = 'customer' AND answered_by IS NULL"
+NEWEST = "ORDER BY at DESC, id DESC LIMIT ?"
 
 
 def seen(tx: Transaction, key: str, twin: str | None) -> Message | None:
-    """The same message, from this channel or another."""
+    """The same message, from this channel or else another."""
     tx.lock(twin or key)  # it can arrive under two names that nothing has linked
-    return tx.first(Message, "WHERE key IN (?, ?) OR twin = ?", key, twin, key)
+    rows = tx.select(Message, "WHERE key IN (?, ?) OR twin = ?", key, twin, key)
+    return max(rows, key=lambda row: row.key == key, default=None)
 
 
 def unanswered(tx: Transaction, c: Conversation, limit: int) -> list[Message]:
     """The newest `limit`, oldest first."""
-    clause, params = own(c)
-    order = "ORDER BY at DESC, id DESC LIMIT ?"
-    return tx.select(Message, f"WHERE {clause} AND {UNANSWERED} {order}", *params, limit)[::-1]
+    clause, params = shared(c)
+    return tx.select(Message, f"WHERE {clause} AND {UNANSWERED} {NEWEST}", *params, limit)[::-1]
 
 
 def recent(tx: Transaction, c: Conversation, limit: int) -> list[Message]:
     clause, params = shared(c)
-    return tx.select(Message, f"WHERE {clause} ORDER BY at DESC, id DESC LIMIT ?", *params, limit)[
-        ::-1
-    ]
+    return tx.select(Message, f"WHERE {clause} {NEWEST}", *params, limit)[::-1]
 
 
 def answer(
-    tx: Transaction, c: Conversation, by: str, rows: tuple[int, int], ids: list[str] | None = None
+    tx: Transaction, c: Conversation, by: str, rows: tuple[int, int] | None, ids: Sequence[str] = ()
 ) -> list[str]:
-    """Mark a range of rows as answered, or just `ids` among them. Returns their message ids."""
-    clause, params = own(c)
-    only = f"AND message_id IN ({placeholders(ids)})" if ids else ""
+    """Mark a range of rows as answered, or just `ids` among them. Returns their message ids.
+
+    With neither, it marks all but a burst that is still being gathered: no job has seen that.
+    """
+    clause, params = shared(c)
+    only = "AND id + 0 BETWEEN ? AND ?" if rows else "" if ids else "AND waiting = 0"
+    only += f" AND message_id IN ({placeholders(ids)})" if ids else ""
     answered = tx.execute(
-        f"UPDATE messages SET answered_by = ? WHERE {clause} AND {UNANSWERED} "
-        f"AND id + 0 BETWEEN ? AND ? {only} RETURNING at, id, message_id",
+        f"UPDATE messages SET answered_by = ? WHERE {clause} AND {UNANSWERED} {only} "
+        "RETURNING at, id, message_id",
         by,
         *params,
-        *rows,
-        *(ids or ()),
+        *(rows or ()),
+        *ids,
     )
     return [row[2] for row in sorted(answered)]
 
@@ -57,9 +62,9 @@ def answer_until(
     )
 
 
-def reopen(tx: Transaction, c: Conversation, by: str, rows: tuple[int, int]) -> None:
+def reopen(tx: Transaction, c: Conversation, by: str, rows: tuple[int, int] = (0, 2**62)) -> None:
     """Undo `answer`, except for what came before the bot last got the conversation back."""
-    clause, params = own(c)
+    clause, params = shared(c)
     tx.execute(
         f"UPDATE messages SET answered_by = NULL WHERE {clause} AND at > ? AND answered_by = ? "
         "AND id + 0 BETWEEN ? AND ?",
@@ -71,7 +76,7 @@ def reopen(tx: Transaction, c: Conversation, by: str, rows: tuple[int, int]) -> 
 
 
 def end_wait(tx: Transaction, c: Conversation) -> None:
-    clause, params = own(c)
+    clause, params = shared(c)
     tx.execute(
         f"UPDATE messages SET waiting = 0 WHERE {clause} AND {UNANSWERED} AND waiting = 1", *params
     )
@@ -79,7 +84,7 @@ def end_wait(tx: Transaction, c: Conversation) -> None:
 
 def stop_watching(tx: Transaction, c: Conversation, now: float) -> bool:
     """True if a message was overdue. One alert then stands for all that are unanswered."""
-    clause, params = own(c)
+    clause, params = shared(c)
     watched = f"{clause} AND {UNANSWERED} AND due_at IS NOT NULL"
     if not tx.first(Message, f"WHERE {watched} AND due_at + 0 <= ?", *params, now):
         return False

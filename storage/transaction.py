@@ -1,7 +1,7 @@
 """What a store and its transactions offer, whatever the engine."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
@@ -97,7 +97,7 @@ class Store(ABC):
         """Drop the copies of erased text that the engine's own log still holds."""
 
 
-def placeholders(values: list[Any]) -> str:
+def placeholders(values: Sequence[Any]) -> str:
     return ", ".join("?" * len(values))
 
 

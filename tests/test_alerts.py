@@ -198,3 +198,21 @@ def test_a_message_that_only_an_events_key_delivered_is_reported(app):
     app.chatwoot(customer_message, key=app.key("events"))
     app.tick(300)
     assert app.alert_types() == ["reply_dropped"]
+
+
+def test_a_message_that_overtook_the_resolve_is_reported(app, clock):
+    app.chatwoot(agent_reply)
+    clock.advance(5)
+    app.chatwoot(customer_message)
+    app.chatwoot(resolve, at=clock.now - 1)
+    app.tick(300)
+    assert app.alert_types() == ["reply_dropped"]
+
+
+def test_a_message_that_a_person_has_is_not(app):
+    app.lock()
+    app.chatwoot(customer_message)
+    app.tick(300)
+    app.release()
+    app.tick(300)
+    assert app.alert_types() == []

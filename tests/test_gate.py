@@ -1,7 +1,10 @@
 """Who may send: /v1/send, /v1/claim and /v1/complete."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
+from handoff.usecases import gate
 from tests.support.webhooks import PHONE, agent_reply, bot_reply, customer_message, note
 
 
@@ -294,3 +297,15 @@ def test_a_bot_that_answers_another_bot_is_stopped(make_app, chatwoot, clock):
     clock.advance(1800)
     assert [turn() for _ in range(4)] == [None, None, None, "handoff_pending"]
     assert "another bot" in app.alerts()[0]["text"]
+
+
+def test_parts_that_are_posted_at_once_leave_in_order(app, send, chatwoot, monkeypatch):
+    monkeypatch.setattr(gate, "ORDER_PATIENCE", 15)
+    with ThreadPoolExecutor() as pool:
+        assert all(pool.map(lambda part: send(str(part), part=part)["ok"], (4, 3, 2, 1)))
+    assert chatwoot.texts == ["1", "2", "3", "4"]
+
+
+def test_a_part_does_not_wait_long_for_one_that_never_comes(send, monkeypatch):
+    monkeypatch.setattr(gate, "ORDER_PATIENCE", 0.05)
+    assert send(part=2)["ok"]

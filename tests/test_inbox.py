@@ -203,3 +203,16 @@ def test_any_other_channel_follows_the_same_rules(app, clock):
     assert event(3, "automation")["mode"] == "bot"
     assert event(4, "human", owner="ana", text="Ana here")["owner"] == "ana"
     assert event(5, "customer")["reason"] == "human_owns"
+
+
+def test_a_follow_up_does_not_swallow_a_message_that_is_waiting(app, waiting):
+    job = waiting("Where is it?")
+    assert send(app, app.check(), "Your order has shipped.")["ok"]
+    app.service.stop()
+    assert job.result(10)["text"] == "Where is it?"
+
+
+def test_a_follow_up_to_one_customer_changes_nothing_for_the_others(app, write):
+    write(conversation=43, phone="+12025550199")
+    send(app, app.check("3:43"))
+    assert [write(text)["text"] for text in ("one", "two")] == ["one", "two"]

@@ -73,7 +73,7 @@ class Event(Struct, kw_only=True):
     @property
     def key(self) -> str:
         if self.message_id == self.whatsapp_id:
-            return f"whatsapp/{self.whatsapp_id}"
+            return whatsapp_key(self.whatsapp_id)
         return f"{self.name.key if self.name else ''}/{self.message_id}"
 
     def message(self, conversation: str, now: float) -> Message:
@@ -81,7 +81,7 @@ class Event(Struct, kw_only=True):
         return Message(
             conversation=conversation,
             key=self.key,
-            twin=f"whatsapp/{self.whatsapp_id}" if mirrored else None,
+            twin=whatsapp_key(self.whatsapp_id) if mirrored else None,
             message_id=self.message_id or "",
             author=self.author,
             at=self.time(now),
@@ -90,6 +90,10 @@ class Event(Struct, kw_only=True):
             attachments=to_json(self.attachments) if self.attachments else None,
             name=self.person.name if self.person else None,
         )
+
+
+def whatsapp_key(whatsapp_id: str | None) -> str:
+    return f"whatsapp/{whatsapp_id}"
 
 
 def ignore(channel: str, why: str) -> Event:

@@ -36,6 +36,7 @@ class Happened(StrEnum):
     RELEASED = "released"
     RESOLVED = "resolved"
     EXPIRED = "expired"
+    UNDONE = "undone"
     LABELLED = "labelled"
     UNLABELLED = "unlabelled"
     WARNED = "warned"
@@ -176,6 +177,15 @@ def withdraw(c: Conversation, at: float) -> Change:
     if unowned_request(c):
         return Change(c, _returned(c, c.returned_at), Happened.RELEASED)
     return Change(c, _answered(c))
+
+
+def undo(c: Conversation) -> Change:
+    """The reply that took over was no person's. Nothing was released, so a late one still locks."""
+    return Change(c, _returned(c, c.returned_at), Happened.UNDONE)
+
+
+def ends_a_hold(change: Change) -> bool:
+    return change.old.mode != BOT and change.new.mode == BOT and change.happened != Happened.UNDONE
 
 
 def confirm(c: Conversation) -> Change:

@@ -4,13 +4,14 @@ import re
 
 from msgspec.structs import replace
 
-from handoff.channels.event import Event
-from handoff.rules import gate
-from handoff.rules.view import FAILED, SENT, View
+from handoff.channels.event import PHONE, Event, whatsapp_key
+from handoff.rules import gate, ownership
+from handoff.rules.ownership import BOT
+from handoff.rules.view import FAILED, SENT, UNCERTAIN, View
 from handoff.usecases import alerts, holds
 from handoff.usecases.work import Work
-from storage import intents
-from storage.records import Intent
+from storage import intents, listing, messages
+from storage.records import Entry, Intent
 
 # How long after its send lease an echo with no marker can still be an intent's.
 ECHO_WINDOW = 120
@@ -27,7 +28,8 @@ def identified(work: Work, view: View, event: Event) -> Intent | None:
         return intent
     for provider_id in {event.message_id, event.whatsapp_id}:
         for intent in intents.with_provider_id(work.tx, provider_id) if provider_id else []:
-            if intent.conversation == view.own.name or provider_id == event.id_in(intent.via):
+            unique = provider_id in (event.whatsapp_id, event.id_in(intent.via))
+            if unique or intent.conversation == view.own.name:
                 return intent
     return None
 
@@ -37,6 +39,8 @@ def matched(work: Work, view: View, event: Event) -> Intent | None:
     at = event.time(work.now)
     text = comparable(event.text)
     recent = intents.since(work.tx, view.own, at - work.settings.send_lease - ECHO_WINDOW)
+    # Chatwoot's copy of a message that did not pass through it never has an agent's name.
+    by_agent = event.channel == "chatwoot" and event.person not in (None, PHONE)
     for intent in recent:
         ours, theirs = intent.provider_message_id, event.id_in(intent.via)
         if (
@@ -44,10 +48,32 @@ def matched(work: Work, view: View, event: Event) -> Intent | None:
             and intent.claimed_at <= at + ECHO_WINDOW
             and event.channel not in intent.echoes.split()  # the second time, a person typed it
             and not (ours and theirs and ours != theirs)
+            and not (by_agent and intent.via not in (None, "chatwoot"))
             and comparable(intent.text) == text
         ):
             return intent
     return None
+
+
+def recognise_late(work: Work, intent: Intent) -> None:
+    """Undo a takeover by an echo that beat the provider's answer, and was worded another way."""
+    if intent.provider_message_id is None or intent.via == "chatwoot":
+        return
+    echo = messages.seen(work.tx, whatsapp_key(intent.provider_message_id), None)
+    if echo is None or echo.author != "human":
+        return
+    work.tx.update(echo, replace(echo, author="echo", text=""))
+    c = holds.load(work, echo.conversation).subject
+    since = [
+        (entry.type, entry.mode)
+        for entry in reversed(listing.entries(work.tx, Entry, c, None, None, 10))
+        if entry.at >= intent.claimed_at and entry.type not in (SENT, UNCERTAIN, "confirmed")
+    ]
+    # Anything else, such as a request or a second reply, is a reason of its own to stay silent.
+    by_echo_alone = since[:1] == [("claimed", BOT)] and [t for t, _ in since[1:]] == ["taken_over"]
+    if by_echo_alone and c.owner == PHONE.owner:
+        holds.commit(work, [ownership.undo(c)], "handoff")
+        messages.reopen(work.tx, c, "human")
 
 
 def confirm(work: Work, intent: Intent, event: Event) -> None:

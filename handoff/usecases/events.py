@@ -19,6 +19,7 @@ from handoff.usecases.inbox import Delivered
 from handoff.usecases.work import Rehearsed, Work
 from handoff.waits import Waiting
 from storage import conversations, marks, messages
+from storage.records import Message
 
 log = logging.getLogger("handoff")
 
@@ -140,12 +141,13 @@ def outgoing(work: Work, view: View, event: Event, how: Delivered) -> Decision:
     """A message from the business's side: a person's, a bot's, a note, or our own come back."""
     tx, name = work.tx, view.own.name
     message = event.message(name, work.now)
-    if seen := messages.seen(tx, message.key, message.twin):
-        if not how.dry_run:
-            decision = decide(work, view, "duplicate")
-            decision.author = seen.author.replace("echo", "bot")
-            return decision
+    seen = messages.seen(tx, message.key, message.twin)
+    if seen and how.dry_run:
         tx.update(seen, replace(seen, key=f"dry/{seen.id}", twin=None))
+    elif seen and not _tells_more(work, view, message, seen):
+        decision = decide(work, view, "duplicate")
+        decision.author = seen.author.replace("echo", "bot")
+        return decision
 
     author, intent = event.author, None
     if author in ("human", "bot"):
@@ -154,7 +156,7 @@ def outgoing(work: Work, view: View, event: Event, how: Delivered) -> Decision:
         echoes.confirm(work, intent, event)
     if intent or event.marker:
         author = "echo"
-    elif event.person == PHONE and author == "human" and _is_auto_reply(work, event):
+    elif (event.person == PHONE or author == "bot") and _is_auto_reply(work, event):
         author = "automation"
     # Only a person's words are needed again, for the hand-back.
     text = message.text if author == "human" else ""
@@ -182,8 +184,18 @@ def outgoing(work: Work, view: View, event: Event, how: Delivered) -> Decision:
     return decision
 
 
+def _tells_more(work: Work, view: View, message: Message, twin: Message) -> bool:
+    """Whether a person's message counts here, although another channel has reported it."""
+    if message.author != "human" or message.key == twin.key:
+        return False
+    if twin.author == "human":  # perhaps under a name that nothing has linked to this one
+        return holds.load(work, twin.conversation).own.customer != view.own.customer
+    return twin.author == "bot"  # Evolution says that of an agent's reply in Chatwoot too
+
+
 def _is_auto_reply(work: Work, event: Event) -> bool:
-    return echoes.comparable(event.text) in map(echoes.comparable, work.settings.auto_reply_texts)
+    texts = work.settings.auto_reply_texts
+    return echoes.comparable(event.text) in map(echoes.comparable, texts)
 
 
 def reply(work: Work, view: View, person: Person, when: Moment) -> None:

@@ -18,7 +18,7 @@ from handoff.rules import gate, ownership
 from handoff.rules.ownership import Moment, Person
 from handoff.rules.view import FAILED, SENDING, SENT, View
 from handoff.service import Service
-from handoff.tickets import EVERY_ROW, Ticket, part_id
+from handoff.tickets import Ticket, part_id
 from handoff.usecases import access, commands, events, holds, inbox, outcomes, routes
 from handoff.usecases.access import Caller
 from handoff.usecases.decisions import decide
@@ -26,6 +26,7 @@ from handoff.usecases.work import Rehearsed, Work
 from storage import intents, messages
 from storage.records import Intent
 
+ORDER_PATIENCE = 2
 LOOP_REASON = "The bot has replied too often here. It may be talking to another bot."
 
 
@@ -38,6 +39,7 @@ class Attempt(NamedTuple):
     bubble: int
     latest: list[Event] | None = None  # Chatwoot's latest messages, once they have been read
     patient: bool = True
+    keeps_order: bool = True
 
 
 class Claimed(NamedTuple):
@@ -52,8 +54,8 @@ class ReadFirst(NamedTuple):
     may_be_gone: bool
 
 
-class Busy:
-    pass
+class Busy(NamedTuple):
+    in_flight: bool
 
 
 def claim(service: Service, caller: Caller, given: inputs.Proposal) -> Decision:
@@ -139,10 +141,11 @@ def _request_human(work: Work, caller: Caller, given: inputs.Proposal) -> Decisi
 def _claim(service: Service, attempt: Attempt) -> tuple[Claimed | Decision, float]:
     """Also returns when the transaction that decided it began, by the monotonic clock."""
     patience = time.monotonic() + service.settings.send_timeout
-    pause = 0.005
+    pause, order_until = 0.005, time.monotonic() + ORDER_PATIENCE
     while True:
         started = time.monotonic()
-        step = service.run(_try, service, attempt._replace(patient=started < patience))
+        attempt = attempt._replace(patient=started < patience, keeps_order=started < order_until)
+        step = service.run(_try, service, attempt)
         if isinstance(step, ReadFirst):
             assert service.chatwoot
             latest = service.chatwoot.latest_messages(step.chatwoot, step.may_be_gone)
@@ -150,6 +153,7 @@ def _claim(service: Service, attempt: Attempt) -> tuple[Claimed | Decision, floa
         elif isinstance(step, Busy):
             time.sleep(pause := min(pause * 2, 0.2))
             attempt = attempt._replace(latest=None)
+            order_until = started + ORDER_PATIENCE if step.in_flight else order_until
         else:
             return step, started
 
@@ -187,8 +191,14 @@ def _try(work: Work, service: Service, attempt: Attempt) -> Claimed | Decision |
         raise Rehearsed(_rehearsal(work, view, refusal, sender, attempt.contents))
     # A repeat of a send that is still in flight waits for that send's result.
     repeats_in_flight = refusal == "duplicate" and sender and earlier and earlier.state == SENDING
-    if attempt.patient and (repeats_in_flight or (view.in_flight and not refusal)):
-        return Busy()
+    # n8n posts its items at once, so a part can get here before the one that it follows.
+    early = (
+        part > 1
+        and attempt.keeps_order
+        and not intents.get(tx, c.name, part_id(first_id, part - 1))
+    )
+    if attempt.patient and (repeats_in_flight or ((view.in_flight or early) and not refusal)):
+        return Busy(bool(view.in_flight))
     if view.in_flight and not refusal:
         refusal = "busy"
 
@@ -218,9 +228,11 @@ def _try(work: Work, service: Service, attempt: Attempt) -> Claimed | Decision |
         claimed_at=work.now,
         lease_until=work.now + work.settings.send_lease,
     )
-    intent = _store(
-        work, view, intent, earlier, attempt, None if begun else ticket.rows or EVERY_ROW
-    )
+    if not (owner or begun):
+        ids = given.input_ids or []
+        covered = messages.answer(tx, c, f"intent:{intent_id}", ticket.rows, ids)
+        intent = replace(intent, input_ids=to_json(ids or covered))
+    intent = _store(work, view, intent, earlier, attempt.caller)
     if owner:
         events.reply(
             work, holds.load(work, view.holder.name), Person(owner), Moment.exactly(work.now)
@@ -279,19 +291,9 @@ def _count_turn(work: Work, view: View) -> View:
 
 
 def _store(
-    work: Work,
-    view: View,
-    intent: Intent,
-    earlier: Intent | None,
-    attempt: Attempt,
-    rows: tuple[int, int] | None,
+    work: Work, view: View, intent: Intent, earlier: Intent | None, caller: Caller
 ) -> Intent:
     tx, c = work.tx, view.own if view.own.id else holds.stored(work, view.own.name).own
-    ids = attempt.given.input_ids
-    if rows and not intent.owner:
-        ids = ids or []
-        covered = messages.answer(tx, c, f"intent:{intent.intent_id}", rows, ids)
-        intent = replace(intent, input_ids=to_json(ids or covered))
     if earlier:
         intent = tx.update(earlier, replace(intent, retryable=1, id=earlier.id))
         tx.count(f"intents:{FAILED}", -1)
@@ -299,7 +301,7 @@ def _store(
         intent = tx.insert(intent)
     tx.count(f"intents:{SENDING}")
     holds.record(
-        work, c, "claimed", intent.owner or attempt.caller.name, None, intent.intent_id, intent.text
+        work, c, "claimed", intent.owner or caller.name, None, intent.intent_id, intent.text
     )
     return intent
 

@@ -12,7 +12,6 @@ from handoff import names
 from handoff.rules import gate, ownership
 from handoff.rules.ownership import BOT, HUMAN, PENDING, Change
 from handoff.rules.view import FAILED, SENT, UNCERTAIN, View
-from handoff.tickets import EVERY_ROW
 from handoff.usecases import alerts, handback, metrics, search
 from handoff.usecases.work import Work
 from storage import conversations, intents, messages
@@ -68,7 +67,7 @@ def commit(work: Work, changes: list[Change], by: str | None, reason: str | None
     moved = [change for change in changes if change.new.epoch != change.old.epoch]
     returned = [change for change in moved if change.new.mode == BOT]
     is_return = bool(moved) and returned == moved
-    ended = [change for change in returned if change.old.mode != BOT] if is_return else []
+    ended = [change for change in returned if is_return and ownership.ends_a_hold(change)]
     handback_id = handback.make(work, ended[0]) if ended else None
 
     saved = []
@@ -147,7 +146,7 @@ def settle(
     view = _read(work, intent.conversation)
     record(work, view.own, state, by, error, intent.intent_id)
     if state == FAILED:
-        messages.reopen(tx, view.own, f"intent:{intent.intent_id}", EVERY_ROW)
+        messages.reopen(tx, view.own, f"intent:{intent.intent_id}")
     if state == SENT and intent.owner:
         key = f"{intent.conversation}/intent/{intent.id}"
         at = intent.claimed_at  # a person's words belong in the hand-back's digest

@@ -13,7 +13,7 @@ from handoff.usecases import handback, holds
 from handoff.usecases.decisions import decide
 from handoff.usecases.work import Work
 from handoff.waits import Waiting
-from storage import marks, messages
+from storage import conversations, marks, messages
 from storage.records import Conversation, Message
 
 MOST_INPUTS = 20
@@ -69,7 +69,11 @@ def hear(work: Work, view: View, event: Event, how: Delivered) -> Decision | Wai
             work, view, "too_old", "It was written before the bot got the conversation back."
         )
     else:
-        message = tx.insert(replace(arrived, due_at=None if view.silenced else now + DROPPED_AFTER))
+        # Watched during a hold too: it may have overtaken the resolve that ended it.
+        message = tx.insert(replace(arrived, due_at=now + DROPPED_AFTER))
+        if view.own.kind == "address" and how.takes_ticket:
+            # This job will answer for the address's conversations too, so it supersedes theirs.
+            conversations.pass_on_message(tx, view.own, message.at)
         view = view._replace(
             own=_counted(work, view.own, message),
             linked=[_counted(work, c, message) if c.kind == "address" else c for c in view.linked],
@@ -94,7 +98,9 @@ def _seen_again(work: Work, view: View, seen: Message, arrived: Message) -> tupl
     if seen.key != arrived.twin:
         return view, seen
     moved = replace(seen, conversation=arrived.conversation, key=arrived.key, twin=arrived.twin)
-    if seen.answered_by is None:
+    # A message that has its job already must not supersede the jobs that came after it.
+    has_job = (seen.taken or seen.waiting) and view.own.revision
+    if seen.answered_by is None and not has_job:
         view = view._replace(own=_counted(work, view.own, seen))
     return view, work.tx.update(seen, moved)
 
@@ -127,7 +133,7 @@ def _ticket(work: Work, view: View, message: Message, event: Event, dry_run: boo
     ids = [m.id for m in unanswered]
     rows = (min(ids) if len(ids) < MOST_INPUTS else 0, max(*ids, message.id))
     # With no way to learn that the bot has answered, it would get the same messages for ever.
-    answers = marks.get(tx, answers_mark(event.channel)) is None
+    answers = not c.turns_since and marks.get(tx, answers_mark(event.channel)) is None
     if answers:
         messages.answer(tx, c, "ticket", rows)
     intent_id = tickets.shared_intent_id(tx.header.secret, c.name, c.epoch, c.revision)

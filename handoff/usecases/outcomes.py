@@ -7,8 +7,8 @@ from handoff.channels.sender import Outcome
 from handoff.errors import BadInput, Forbidden, NotFound, quoted
 from handoff.outputs import Decision
 from handoff.rules.view import FAILED, SENDING, SENT, UNCERTAIN, View
-from handoff.tickets import EVERY_ROW, Ticket, part_id
-from handoff.usecases import access, holds, inbox, links
+from handoff.tickets import Ticket, part_id
+from handoff.usecases import access, echoes, holds, inbox, links
 from handoff.usecases.access import Caller
 from handoff.usecases.decisions import decide
 from handoff.usecases.work import Work
@@ -18,8 +18,8 @@ from storage.records import Conversation, Intent
 
 def gate_seen(work: Work, c: Conversation, ticket: Ticket) -> None:
     """This workflow reports its answers, so a ticket alone no longer answers anything."""
-    if channel := ticket.via or c.via:
-        marks.note_first(work.tx, inbox.answers_mark(channel))
+    if ticket.via:  # a follow-up says nothing of how the channel's bot answers
+        marks.note_first(work.tx, inbox.answers_mark(ticket.via))
     if ticket.answers and ticket.rows:
         messages.reopen(work.tx, c, "ticket", ticket.rows)
 
@@ -40,6 +40,7 @@ def record(work: Work, claimed: Intent, outcome: Outcome) -> Decision:
         error=outcome.error,
         retryable=outcome.state == FAILED,
     )
+    echoes.recognise_late(work, intent)
     if outcome.same_customer:
         links.join(work, outcome.same_customer)
     refusal = {SENT: None, FAILED: "send_failed", UNCERTAIN: "send_uncertain"}[intent.state]
@@ -84,6 +85,7 @@ def complete(work: Work, caller: Caller, given: inputs.Complete) -> Decision:
             error=None if state == SENT else f"{caller.name} reported it as {given.outcome}.",
             announce=intent.state == SENDING and not skipped,
         )
+        echoes.recognise_late(work, intent)
         view = holds.load(work, view.own.name)
     if intent and intent.state != state:
         return _showing(work, view, intent, "already_answered", f"It is {intent.state} already.")
@@ -110,7 +112,7 @@ def _skip(
     if ticket is None:
         messages.answer_until(work.tx, c, "skipped", work.now, spare_waiting=True)
     elif ticket.rows or ticket.revision == c.revision:
-        messages.answer(work.tx, c, "skipped", ticket.rows or EVERY_ROW)
+        messages.answer(work.tx, c, "skipped", ticket.rows)
     holds.record(work, c, "skipped", caller.name, None, intent_id)
 
 

@@ -259,7 +259,7 @@ class Model:
         return at < self.returned[name] or self.now - at > MAX_MESSAGE_AGE
 
     def customer_writes(self, name, at):
-        for other in [name] if name == PHONE else self.near(name):
+        for other in self.near(name):
             self.revision[other] += 1
             self.written[other] = max(self.written[other], at)
 
