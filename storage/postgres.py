@@ -178,6 +178,7 @@ class PostgresStore(Store):
         self.location = location(url)
         self._clock, self._shared = clock, SharedClock(steady)
         self._full = False
+        self._committed_at = 0.0
         self._pool = ConnectionPool(
             connection_class=Connection,
             kwargs=_parameters(url),
@@ -190,22 +191,34 @@ class PostgresStore(Store):
         )
 
     def run(self, work: Callable[[Transaction], T]) -> T:
-        give_up_at = time.monotonic() + STATEMENT_TIMEOUT
         locks: set[str] = set()
+        spent = 0.0  # on attempts, not in the queue for a connection
         with _failing(self.location):
-            while time.monotonic() < give_up_at:
+            while spent < STATEMENT_TIMEOUT:
                 with suppress(_Again), self._connection() as connection:
+                    began = time.monotonic()
                     result = self._attempt(connection, work, locks)
                     # Outside `_attempt`: a commit that got no answer may have happened.
                     connection.commit()
+                    self._committed_at = time.monotonic()
                     return result
+                spent += time.monotonic() - began
         raise StorageError(f"PostgreSQL at {self.location} is too busy, or does not answer.")
+
+    def _take_connection(self) -> Connection:
+        if self._pool.closed:
+            self._pool.open()
+        while True:
+            try:
+                return self._pool.getconn()
+            except PoolTimeout:
+                # A queue that moves is only a burst, and Chatwoot never repeats a refused webhook.
+                if time.monotonic() - self._committed_at > LOCK_TIMEOUT:
+                    raise
 
     @contextmanager
     def _connection(self) -> Iterator[Connection]:
-        if self._pool.closed:
-            self._pool.open()
-        connection = self._pool.getconn()
+        connection = self._take_connection()
         try:
             yield connection
         finally:

@@ -1,6 +1,7 @@
 """Whatever happens to PostgreSQL, the answer is no, and Handoff recovers by itself."""
 
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -69,6 +70,15 @@ def test_the_first_call_after_a_restart_is_answered(app, cluster):
         list(pool.map(app.lock, [f"3:{n}" for n in range(1, 50)]))
     cluster.restart()
     assert app.check()["reason"] == "human_owns"
+
+
+def test_a_burst_that_queues_for_longer_than_any_limit_is_all_served(app):
+    def slow(tx):
+        time.sleep(0.2)
+        return tx.lock("b") + tx.lock("a")  # out of order, so that some must start again
+
+    with ThreadPoolExecutor(250) as pool:
+        assert len(list(pool.map(app.service.store.run, [slow] * 250))) == 250
 
 
 def test_calls_through_a_transaction_pooler_get_the_right_answers(make_app, cluster, url):
