@@ -16,16 +16,16 @@ ROOM = 64 << 20  # what all larger requests may hold between them
 class Connection:
     """Has the methods of a socket that gunicorn's parser and response use."""
 
-    def __init__(self, sock: socket.socket, everyone: set["Connection"]) -> None:
+    def __init__(
+        self, sock: socket.socket, everyone: set["Connection"], before_waiting: Callable[[], None]
+    ) -> None:
         sock.setblocking(True)
-        self._sock, self._everyone = sock, everyone
+        self._sock, self._everyone, self._before_waiting = sock, everyone, before_waiting
         self._closing = threading.Lock()
         self._unsent: list[bytes] = []
         self._waited = 0.0
         self._waiting_since: float | None = None
         self.received = 0
-        self.turn = threading.Lock()  # held until the first answer, or the first wait
-        self.turn.acquire()
 
     def recv(self, size: int) -> bytes:
         try:
@@ -56,17 +56,13 @@ class Connection:
             self._wait(self._sock.sendall, data)
 
     def _wait(self, call: Callable[[Any], Any], argument: object) -> Any:
-        self._end_turn()
+        self._before_waiting()
         # Waits add up, so a caller gains nothing by sending a byte now and then.
         self._waiting_since = since = time.monotonic() - self._waited
         try:
             return call(argument)
         finally:
             self._waiting_since, self._waited = None, time.monotonic() - since
-
-    def _end_turn(self) -> None:
-        if self.turn.locked():
-            self.turn.release()
 
     def waited(self) -> float:
         """How long the caller has kept us waiting; zero while the work is ours."""
@@ -93,7 +89,6 @@ class Connection:
         with self._closing:  # or `hang_up` could hit the next socket to get this number
             self._sock.close()
         self._everyone.discard(self)
-        self._end_turn()
 
 
 def held(connections: set[Connection]) -> int:

@@ -9,6 +9,7 @@ import errno
 import logging
 import os
 import select
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -33,8 +34,8 @@ MOST_CONNECTIONS = 640
 # Seconds that a caller may keep us waiting when others need its place, or its memory.
 PATIENCE_FOR_PLACE = 0.25
 PATIENCE_FOR_MEMORY = 5
-# Threads that run side by side fight over the GIL, so each gets this long to finish alone.
-TURN = 0.002
+# Threads that run side by side fight over the GIL, so each gets this long to work alone.
+TURN = 0.004
 M_MMAP_THRESHOLD = -3
 
 
@@ -71,19 +72,31 @@ class Worker(base.Worker):
                 elif len(self._connections) >= MOST_CONNECTIONS:
                     self._make_room()
                 else:
-                    self._accept(ready)
+                    turn = threading.Event()
+                    if accepted := self._accept(ready, turn):
+                        self._threads.submit(self._take_turn, ready, accepted, turn)
+                        turn.wait(TURN)
 
-    def _accept(self, listener: Any) -> None:
+    def _accept(self, listener: Any, turn: threading.Event) -> tuple[Connection, Any] | None:
         try:
             sock, peer = listener.accept()
-        except OSError as error:  # mostly, another worker was first
+        except OSError as error:  # mostly, nobody is there or another worker was first
             if error.errno in (errno.EMFILE, errno.ENFILE):
                 self._make_room()
-            return
-        connection = Connection(sock, self._connections)
+            return None
+        connection = Connection(sock, self._connections, turn.set)
         self._connections.add(connection)
-        self._threads.submit(self._converse, connection, peer, listener.getsockname())
-        connection.turn.acquire(timeout=TURN)
+        return connection, peer
+
+    def _take_turn(self, listener: Any, accepted: Any, turn: threading.Event) -> None:
+        """Waking a thread costs as much as a check, so this one also serves who has queued."""
+        until, address = time.monotonic() + TURN / 2, listener.getsockname()
+        while accepted:
+            connection, peer = accepted
+            self._converse(connection, peer, address)
+            still_mine = self.alive and not turn.is_set() and time.monotonic() < until
+            accepted = still_mine and self._accept(listener, turn)
+        turn.set()
 
     def _make_room(self) -> None:
         slowest = sorted(self._connections, key=Connection.waited)[-32:]
