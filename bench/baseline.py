@@ -16,7 +16,7 @@ def create_app(redis_port):
     locks = redis.Redis("127.0.0.1", redis_port)
 
     @app.get("/healthz")
-    @app.post("/empty")
+    @app.get("/empty")
     def empty():
         return Response(b"{}", content_type="application/json")
 

@@ -53,7 +53,8 @@ def _compare(bench, server, flask_port, others, rounds, targets=True):
         customers = bench.population.sample(bench.rng, STORE, readers)
         names = [{"conversation": c.conversation} for c in customers]
         steps = [
-            (EMPTY, flask([post("/empty", name) for name in names], lambda answer: answer == {})),
+            # With no body: one left unread makes the server linger, which would flatter Handoff.
+            (EMPTY, flask([get("/empty")] * readers, lambda answer: answer == {})),
             (workload.CHECK, handoff(workload.checks(customers), workload.permits)),
             (REDIS, flask([post("/redis", n) for n in names], lambda a: a["bot_may_reply"])),
             *workload.writes(handoff, customers[:writers], bench.rng),
