@@ -121,7 +121,9 @@ MIGRATIONS = [
     ) STRICT;
     -- Forbids two sends in flight in one conversation.
     CREATE UNIQUE INDEX intents_sending ON intents (conversation) WHERE state = 'sending';
-    CREATE INDEX intents_uncertain ON intents (conversation) WHERE state = 'uncertain';
+    -- Without `state` among its columns, SQLite prefers intents_by_time and walks every send.
+    CREATE INDEX intents_uncertain ON intents (conversation, state, claimed_at)
+        WHERE state = 'uncertain';
     CREATE INDEX intents_in_doubt ON intents (id) WHERE state = 'uncertain';
     CREATE INDEX intents_by_time ON intents (conversation, claimed_at);
     CREATE INDEX intents_by_provider_id ON intents (provider_message_id)
