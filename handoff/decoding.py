@@ -2,10 +2,10 @@
 
 import codecs
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import msgspec
 from msgspec import inspect
@@ -37,13 +37,18 @@ def from_json(body: bytes | msgspec.Raw, kind: type[T]) -> T:
             raise TooLarge(f"The body has more than {MOST_VALUES} values.")
         body = HALF_A_CHARACTER.sub(rb"\\ufffd", body.removeprefix(codecs.BOM_UTF8))
     try:
-        return msgspec.json.decode(body, type=kind, strict=False)
+        return cast(T, _decoder(cast(Hashable, kind))(body))
     except msgspec.ValidationError as error:
         raise BadInput(f"The body is not what this route takes: {str(error)[:300]}.") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise BadInput(f"The body is not valid JSON in UTF-8: {error}.") from None
     except RecursionError:
         raise BadInput(f"The body is nested more than {DEEPEST} levels deep.") from None
+
+
+@cache
+def _decoder(kind: Any) -> Callable[[bytes | msgspec.Raw], object]:
+    return msgspec.json.Decoder(kind, strict=False).decode
 
 
 def from_pairs(pairs: Iterable[tuple[str, str]]) -> dict[str, Any]:

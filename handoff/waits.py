@@ -24,9 +24,11 @@ class Waits:
         self._waiting: dict[str, tuple[Waiting, threading.Event]] = {}
         self._closed = False
 
-    def wait(self, waits: Sequence[Waiting]) -> set[str]:
-        """Returns the messages that another call here is already waiting on."""
-        started = time.monotonic()
+    def wait(self, waits: Sequence[Waiting], arrived: float) -> set[str]:
+        """Returns the messages that another call here is already waiting on.
+
+        The customer has been quiet since the call `arrived`, however long it took to record.
+        """
         mine: list[tuple[Waiting, threading.Event]] = []
         with self._lock:
             repeats = {wait.message for wait in waits} & self._waiting.keys()
@@ -38,7 +40,7 @@ class Waits:
         self.wake({wait.conversation: wait.revision for wait in waits})
         try:
             for wait, woken in mine:
-                woken.wait(started + wait.seconds - time.monotonic())
+                woken.wait(arrived + wait.seconds - time.monotonic())
         finally:
             with self._lock:
                 for wait, _ in mine:

@@ -58,9 +58,9 @@ class Transaction(ABC):
 
     def update(self, old: R, new: R) -> R:
         """Write only the columns that differ, which spares the other columns' indexes."""
-        before, after = astuple(old), astuple(new)
-        changed = tuple([i for i, value in enumerate(after) if value != before[i]])
-        if changed:
+        if old != new:
+            before, after = astuple(old), astuple(new)
+            changed = tuple([i for i, value in enumerate(after) if value != before[i]])
             self.execute(_update_sql(type(old), changed), *[after[i] for i in changed], before[-1])
         return new
 

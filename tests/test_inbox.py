@@ -183,6 +183,14 @@ def test_a_message_to_another_process_ends_the_wait(app, make_app, waiting):
     assert job.result(10)["reason"] == "superseded"
 
 
+def test_a_wait_counts_from_when_the_call_arrived(monkeypatch):
+    left = []
+    monkeypatch.setattr(waits.time, "monotonic", lambda: 101.5)
+    monkeypatch.setattr(waits.threading.Event, "wait", lambda _, seconds: left.append(seconds))
+    waits.Waits().wait([waits.Waiting("3:42", 1, "3:42/7", 2)], arrived=100)
+    assert left == [0.5]
+
+
 def test_past_the_limit_a_call_answers_without_waiting(waiting, monkeypatch):
     monkeypatch.setattr(waits, "MOST_WAITING", 1)
     waiting("one")

@@ -40,7 +40,7 @@ def receive(service: Service, events: list[Event], how: Delivered) -> list[Decis
         {r.conversation: r.revision for r in results if r.conversation and r.revision}
     )
     waiting = [result for result in results if isinstance(result, Waiting)]
-    repeats = service.waits.wait(waiting) if waiting else set()
+    repeats = service.waits.wait(waiting, how.arrived) if waiting else set()
 
     decisions = []
     for event, result in zip(events, results, strict=True):

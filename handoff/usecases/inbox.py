@@ -27,6 +27,7 @@ class Delivered(NamedTuple):
     wait: float = 0
     dry_run: bool = False
     inboxes: list[int] | None = None
+    arrived: float = 0  # by the monotonic clock
 
 
 def answers_mark(channel: str | None) -> str:

@@ -51,7 +51,7 @@ def register(app: Flask, service: Service, keys: auth.Keys) -> None:
     settings = service.settings
 
     def receive(hook: Hook) -> Response:
-        request = request_ctx.request
+        request, arrived = request_ctx.request, time.monotonic()
         query = wire.query(request)
         token = query.pop("token", None)
         caller = keys.in_headers(request) or (keys.in_url(token) if token else None)
@@ -72,7 +72,7 @@ def register(app: Flask, service: Service, keys: auth.Keys) -> None:
 
         # A worker with one thread has no call to spare for waiting.
         wait = options.wait if request.environ["wsgi.multithread"] else 0
-        how = Delivered(caller.role != EVENTS, wait, options.dry_run, inboxes)
+        how = Delivered(caller.role != EVENTS, wait, options.dry_run, inboxes, arrived)
         decisions = events.receive(service, found, how)
         if caller.role == EVENTS:
             return wire.answer(Received())
