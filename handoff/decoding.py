@@ -137,7 +137,7 @@ def convert(kind: type[In], *sources: dict[str, Any]) -> In:
 def _tidy(name: str, value: Any, types: set[type]) -> Any:
     """None for a value that is absent."""
     if isinstance(value, str):
-        value = value.strip()
+        value = names.person(value) if name in ("owner", "requested_by") else value.strip()
         if not value:
             return None
         if inspect.LiteralType in types:

@@ -70,6 +70,11 @@ def parse(text: str, region: str = "") -> Name:
     raise BadInput(f"`conversation` {quoted(typed)} is not a complete name. {FORMS}")
 
 
+def person(text: str) -> str:
+    """Names that look the same are one owner, whichever keyboard typed their accents and spaces."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
 def whatsapp_id(text: str) -> Name | None:
     """A JID, a `@lid` or a business-scoped id."""
     if match := JID.fullmatch(text):

@@ -101,3 +101,17 @@ def test_a_proposal_with_an_action_needs_the_grant(app):
     assert app.post("/v1/claim", proposal)["reason"] == "not_permitted"
     app.service.run(access.grant, "bot", "refund")
     assert app.post("/v1/claim", proposal)["ok"]
+
+
+@pytest.mark.parametrize(
+    "typed", ["Jose\u0301 Nu\u0301n\u0303ez", "José\u00a0Núñez", "José  Núñez\n"]
+)
+def test_a_name_that_looks_the_same_is_the_same_owner(app, typed):
+    app.lock(owner="José Núñez")
+    app.service.run(access.grant, typed, "refund")
+    for key in (KEY, app.key("agent", typed)):
+        renewed = app.post("/v1/lock", key=key, conversation="3:42", owner=typed)
+        assert (renewed["ok"], renewed["owner"], renewed["epoch"]) == (True, "José Núñez", 1)
+    asked = {"conversation": "3:42", "actor": "human", "owner": "José Núñez", "action": "refund"}
+    assert app.post("/v1/authorize", asked)["ok"]
+    assert len(app.get("/v1/conversations", owner=typed)["items"]) == 1

@@ -18,7 +18,7 @@ def key_command() -> None:
 @as_json
 def add(name: str, role: str, as_json: bool) -> None:
     """Print a new key. Only its hash is stored."""
-    key = service().run(access.add_key, name.strip(), role)
+    key = service().run(access.add_key, name, role)
     if as_json:
         print_json({"name": name.strip(), "role": role, "key": key})
     else:
@@ -43,7 +43,7 @@ def list_keys(as_json: bool) -> None:
 @click.argument("name")
 def remove(name: str) -> None:
     """Make a key stop working, at once."""
-    service().run(access.remove_key, name.strip())
+    service().run(access.remove_key, name)
     click.echo(f"Removed {plain(name)}.")
 
 

@@ -1,10 +1,10 @@
 """Keys, roles and grants."""
 
 import hashlib
-import re
 import secrets
 from typing import NamedTuple
 
+from handoff import names
 from handoff.errors import BadInput, Forbidden, NotFound, quoted
 from handoff.usecases.work import Work
 from storage import access
@@ -57,7 +57,8 @@ def caller_with(work: Work, key_digest: str) -> Caller | None:
 
 
 def add_key(work: Work, name: str, role: str) -> str:
-    if not re.fullmatch(r"\S(.{0,98}\S)?", name) or not name.isprintable() or name == "bot":
+    name = names.person(name)
+    if not 1 <= len(name) <= 100 or not name.isprintable() or name == "bot":
         raise BadInput("A key's name must be 1 to 100 printable characters, and not `bot`.")
     work.tx.lock("keys")
     if access.key_named(work.tx, name):
@@ -68,7 +69,7 @@ def add_key(work: Work, name: str, role: str) -> str:
 
 
 def remove_key(work: Work, name: str) -> None:
-    if not access.remove_key(work.tx, name):
+    if not access.remove_key(work.tx, names.person(name)):
         raise NotFound(f"There is no key named {quoted(name)}. See `handoff key list`.")
 
 
@@ -84,11 +85,11 @@ def granted(work: Work, owner: str | None, action: str) -> bool:
 def grant(work: Work, actor: str, action: str) -> None:
     if not (actor.strip() and action.strip()):
         raise BadInput("Give an actor (`bot` or an owner) and an action.")
-    access.grant(work.tx, actor.strip(), action.strip().casefold())
+    access.grant(work.tx, names.person(actor), action.strip().casefold())
 
 
 def revoke(work: Work, actor: str, action: str) -> None:
-    if not access.revoke(work.tx, actor.strip(), action.strip().casefold()):
+    if not access.revoke(work.tx, names.person(actor), action.strip().casefold()):
         raise NotFound(f"{quoted(actor)} was not granted {quoted(action)}. See `handoff grant`.")
 
 
