@@ -43,6 +43,20 @@ def test_nor_does_the_very_first_job_which_had_not_shown_that_it_uses_the_gate(a
     assert write("three")["text"] == "one\nthree"
 
 
+@pytest.mark.parametrize("query", ["filter=true", "filter=true&wait=0.001"])
+def test_with_filter_even_the_very_first_jobs_messages_go_to_the_next(app, write, query):
+    first, second = write("one", query=query), write("two", query=query)
+    assert (send(app, first)["reason"], second["text"]) == ("superseded", "one\ntwo")
+    assert send(app, second)["ok"]
+    assert write("three", query=query)["text"] == "three"
+
+
+def test_filter_alone_does_not_show_the_gate_where_handoff_cannot_send(make_app):
+    app = make_app()
+    said = [app.chatwoot(customer_message, text, query="filter=true") for text in ("one", "two")]
+    assert [answer["text"] for answer in said] == ["one", "two"]
+
+
 def test_inputs_are_the_newest_twenty_in_their_own_order(app, write, clock):
     send(app, write())
     for number in range(25):

@@ -45,7 +45,7 @@ def receive(service: Service, events: list[Event], how: Delivered) -> list[Decis
     decisions = []
     for event, result in zip(events, results, strict=True):
         if isinstance(result, Waiting):
-            result = service.run(_finish, result, event, result.message in repeats)
+            result = service.run(_finish, result, event, how, result.message in repeats)
         decisions.append(result)
     return decisions
 
@@ -64,10 +64,10 @@ def _ignored(event: Event) -> Decision:
     return Decision(False, "not_for_bot", event.ignored, False, author=event.author, contact=None)
 
 
-def _finish(work: Work, waiting: Waiting, event: Event, repeat: bool) -> Decision:
+def _finish(work: Work, waiting: Waiting, event: Event, how: Delivered, repeat: bool) -> Decision:
     if repeat:
         return _described(decide(work, holds.load(work, waiting.conversation), "duplicate"), event)
-    return _described(inbox.after_wait(work, waiting, event), event)
+    return _described(inbox.after_wait(work, waiting, event, how), event)
 
 
 def _described(decision: Decision, event: Event) -> Decision:

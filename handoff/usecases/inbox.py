@@ -28,6 +28,7 @@ class Delivered(NamedTuple):
     dry_run: bool = False
     inboxes: list[int] | None = None
     arrived: float = 0  # by the monotonic clock
+    gated: bool = False  # the call shows that the reply will pass the gate
 
 
 def answers_mark(channel: str | None) -> str:
@@ -86,7 +87,7 @@ def hear(work: Work, view: View, event: Event, how: Delivered) -> Decision | Wai
         quiet_for = max(now - view.own.heard_at, 0)
         key = arrived.twin or arrived.key
         return Waiting(view.own.name, view.own.revision, key, how.wait - quiet_for)
-    return _ticket(work, view, message, event, how.dry_run)
+    return _ticket(work, view, message, event, how)
 
 
 def _counted(work: Work, c: Conversation, message: Message) -> Conversation:
@@ -106,7 +107,7 @@ def _seen_again(work: Work, view: View, seen: Message, arrived: Message) -> tupl
     return view, work.tx.update(seen, moved)
 
 
-def after_wait(work: Work, waiting: Waiting, event: Event) -> Decision:
+def after_wait(work: Work, waiting: Waiting, event: Event, how: Delivered) -> Decision:
     view = holds.load(work, waiting.conversation)
     arrived = event.message(view.own.name, work.now)
     message = messages.seen(work.tx, arrived.key, arrived.twin)
@@ -118,10 +119,10 @@ def after_wait(work: Work, waiting: Waiting, event: Event) -> Decision:
         work.tx.update(message, replace(message, taken=1))
         return decide(work, view, view.silenced or "superseded")
     messages.end_wait(work.tx, view.own)
-    return _ticket(work, view, message, event, False)
+    return _ticket(work, view, message, event, how)
 
 
-def _ticket(work: Work, view: View, message: Message, event: Event, dry_run: bool) -> Decision:
+def _ticket(work: Work, view: View, message: Message, event: Event, how: Delivered) -> Decision:
     tx, c = work.tx, view.own
     tx.update(message, replace(message, taken=1))
     if view.silenced:
@@ -134,7 +135,9 @@ def _ticket(work: Work, view: View, message: Message, event: Event, dry_run: boo
     ids = [m.id for m in unanswered]
     rows = (min(ids) if len(ids) < MOST_INPUTS else 0, max(*ids, message.id))
     # With no way to learn that the bot has answered, it would get the same messages for ever.
-    answers = not c.turns_since and marks.get(tx, answers_mark(event.channel)) is None
+    answers = (
+        not (how.gated or c.turns_since) and marks.get(tx, answers_mark(event.channel)) is None
+    )
     if answers:
         messages.answer(tx, c, "ticket", rows)
     intent_id = tickets.shared_intent_id(tx.header.secret, c.name, c.epoch, c.revision)
@@ -150,7 +153,7 @@ def _ticket(work: Work, view: View, message: Message, event: Event, dry_run: boo
             rows,
             event.channel,
             recipient,
-            dry_run,
+            how.dry_run,
             answers,
         )
     )

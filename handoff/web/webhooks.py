@@ -72,7 +72,8 @@ def register(app: Flask, service: Service, keys: auth.Keys) -> None:
 
         # A worker with one thread has no call to spare for waiting.
         wait = options.wait if request.environ["wsgi.multithread"] else 0
-        how = Delivered(caller.role != EVENTS, wait, options.dry_run, inboxes, arrived)
+        gated = options.filter and hook.channel in service.senders
+        how = Delivered(caller.role != EVENTS, wait, options.dry_run, inboxes, arrived, gated)
         decisions = events.receive(service, found, how)
         if caller.role == EVENTS:
             return wire.answer(Received())
