@@ -8,13 +8,25 @@ from storage.transaction import Transaction, placeholders
 
 Clause = tuple[str, tuple[object, ...]]
 
+# Chatwoot's inboxes that can mirror what is written at an address.
+MIRRORS = ("Channel::Whatsapp", "Channel::Api", "Channel::TwilioSms", "Channel::Sms")
+MIRRORING = f"(inbox_type IS NULL OR inbox_type IN {MIRRORS})"
 
-def shared(c: Conversation) -> Clause:
-    """Rows filed under this conversation or a name linked to it."""
+
+def mirrors(inbox_type: str | None) -> bool:
+    return inbox_type is None or inbox_type in MIRRORS
+
+
+def shared(c: Conversation, *, one_chat: bool = False) -> Clause:
+    """Rows filed under this conversation or a name linked to it.
+
+    `one_chat` keeps a customer's emails and the like apart from their messages by phone.
+    """
     names = "SELECT name FROM conversations WHERE customer = ?"
     if c.kind == "address":
-        return f"conversation IN ({names})", (c.customer,)
-    if c.customer == c.name:
+        only = f" AND (kind = 'address' OR {MIRRORING})" if one_chat else ""
+        return f"conversation IN ({names}{only})", (c.customer,)
+    if c.customer == c.name or (one_chat and not mirrors(c.inbox_type)):
         return "conversation = ?", (c.name,)
     return f"conversation IN ({names} AND kind = 'address' UNION ALL SELECT ?)", (
         c.customer,
@@ -85,7 +97,7 @@ def pass_on_message(tx: Transaction, c: Conversation, at: float) -> None:
     tx.execute(
         "UPDATE conversations SET revision = revision + 1, heard_at = ?, "
         "customer_at = CASE WHEN customer_at < ? THEN ? ELSE customer_at END "
-        "WHERE customer = ? AND kind = 'chatwoot'",
+        f"WHERE customer = ? AND kind = 'chatwoot' AND {MIRRORING}",
         tx.now,
         at,
         at,

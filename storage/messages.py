@@ -19,7 +19,7 @@ def seen(tx: Transaction, key: str, twin: str | None) -> Message | None:
 
 def unanswered(tx: Transaction, c: Conversation, limit: int) -> list[Message]:
     """The newest `limit`, oldest first."""
-    clause, params = shared(c)
+    clause, params = shared(c, one_chat=True)
     return tx.select(Message, f"WHERE {clause} AND {UNANSWERED} {NEWEST}", *params, limit)[::-1]
 
 
@@ -35,7 +35,7 @@ def answer(
 
     With neither, it marks all but a burst that is still being gathered: no job has seen that.
     """
-    clause, params = shared(c)
+    clause, params = shared(c, one_chat=True)
     only = "AND id + 0 BETWEEN ? AND ?" if rows else "" if ids else "AND waiting = 0"
     only += f" AND message_id IN ({placeholders(ids)})" if ids else ""
     answered = tx.execute(
@@ -52,7 +52,8 @@ def answer(
 def answer_until(
     tx: Transaction, c: Conversation, by: str, until: float, *, spare_waiting: bool = False
 ) -> None:
-    clause, params = shared(c)
+    # Holds are shared between all linked names, and so is their end.
+    clause, params = shared(c, one_chat=by != "handback")
     spared = "AND waiting = 0" if spare_waiting else ""
     tx.execute(
         f"UPDATE messages SET answered_by = ? WHERE {clause} AND {UNANSWERED} AND at <= ? {spared}",
@@ -76,7 +77,7 @@ def reopen(tx: Transaction, c: Conversation, by: str, rows: tuple[int, int] = (0
 
 
 def end_wait(tx: Transaction, c: Conversation) -> None:
-    clause, params = shared(c)
+    clause, params = shared(c, one_chat=True)
     tx.execute(
         f"UPDATE messages SET waiting = 0 WHERE {clause} AND {UNANSWERED} AND waiting = 1", *params
     )
@@ -84,7 +85,7 @@ def end_wait(tx: Transaction, c: Conversation) -> None:
 
 def stop_watching(tx: Transaction, c: Conversation, now: float) -> bool:
     """True if a message was overdue. One alert then stands for all that are unanswered."""
-    clause, params = shared(c)
+    clause, params = shared(c, one_chat=True)
     watched = f"{clause} AND {UNANSWERED} AND due_at IS NOT NULL"
     if not tx.first(Message, f"WHERE {watched} AND due_at + 0 <= ?", *params, now):
         return False

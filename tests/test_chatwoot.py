@@ -152,6 +152,25 @@ def test_one_resolve_reported_three_ways_counts_once_and_ends_open_tickets(app, 
     assert app.post("/v1/check", ticket=ticket)["reason"] == "stale_epoch"
 
 
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_resolve_whose_webhook_was_built_after_the_next_reply_does_not_undo_it(app, clock, step):
+    reply = agent_reply(at=clock.now + 0.5)
+    late = resolve(at=clock.now + 0.52) | {"messages": reply["conversation"]["messages"]}
+    clock.advance(1)
+    for body in [reply, late][::step]:
+        app.chatwoot(body)
+    assert app.check()["reason"] == "human_owns"
+
+    # Had the resolve come second, as in a macro, its other report says so.
+    assert app.chatwoot(transition_to_resolved, at=clock.now - 0.48)["mode"] == "bot"
+
+
+def test_a_resolve_some_seconds_after_the_last_reply_needs_no_other_report(app, clock):
+    app.chatwoot(reply := agent_reply(at=clock.now))
+    clock.advance(2)
+    assert app.chatwoot(resolve, messages=reply["conversation"]["messages"])["mode"] == "bot"
+
+
 def test_a_late_resolve_does_not_drop_the_answer_to_a_newer_message(app, clock):
     ticket = app.chatwoot(customer_message)["ticket"]
     app.chatwoot(resolve, at=clock.now - 1)

@@ -53,6 +53,24 @@ def test_a_message_of_the_human_period_that_arrives_late_joins_them(held, clock)
     assert [m["text"] for m in answer["handback"]["unanswered"]] == ["What time?", "Late"]
 
 
+@pytest.mark.parametrize("summary", [None, "Repair on Friday"])
+def test_a_reply_that_the_release_overtook_still_counts(held, clock, summary):
+    held.release(summary=summary)
+    handback = held.chatwoot(agent_reply, "At nine", at=clock.now - 0.5)["handback"]
+    digest = "Ana Costa: I booked you in for Friday\nCustomer: What time?\nAna Costa: At nine"
+    assert (handback["summary"], handback["unanswered"]) == (summary or digest, [])
+
+
+def test_so_does_the_only_reply_of_a_conversation_that_was_resolved_first(app, clock):
+    app.chatwoot(customer_message, "Refund?")
+    clock.advance(10)
+    app.chatwoot(resolve)
+    app.chatwoot(agent_reply, "Refunded it", at=clock.now - 1)
+    clock.advance(10)
+    answer = app.chatwoot(customer_message, conversation=51)
+    assert (answer["ok"], answer["handback"]["summary"]) == (True, "Ana Costa: Refunded it")
+
+
 def test_a_digest_keeps_the_newest_lines_within_the_bound(held, clock):
     for number in range(30):
         clock.advance(1)

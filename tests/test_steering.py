@@ -54,6 +54,16 @@ def test_commands_that_arrive_out_of_order_end_as_typed(app, clock, first, last,
     assert app.chatwoot(note, first, at=clock.now - 1)["mode"] == mode
 
 
+@pytest.mark.parametrize("user", [5, 6])
+@pytest.mark.parametrize(
+    ("length", "ttl"), [("forever", -1), ("2h", 7200), ("5m", 1800), ("", 1800)]
+)
+def test_a_command_that_a_reply_overtook_still_lengthens_the_lease(app, clock, user, length, ttl):
+    app.chatwoot(agent_reply, user=user)
+    answer = app.chatwoot(note, f"!human {length}", at=clock.now - 1)
+    assert (answer["owner"], answer["ttl"]) == (f"chatwoot:{user}", ttl)
+
+
 def test_a_customer_or_a_bot_typing_these_changes_nothing(app, clock):
     assert app.chatwoot(customer_message, "!human")["ok"]
     assert app.chatwoot(note, "!human", sender={"id": 2, "type": "agent_bot"})["mode"] == "bot"
@@ -115,6 +125,34 @@ def test_an_older_snapshot_does_not_remove_the_label(labelled, clock):
 def test_removing_the_label_leaves_a_persons_hold(labelled, clock):
     labelled.lock(owner="ana")
     assert labelled.chatwoot(label_change, [], ["vip"])["owner"] == "ana"
+
+
+def test_the_message_that_shows_the_label_gone_is_answered(labelled, clock):
+    body = customer_message("New question", at=clock.now - 0.5)
+    body["conversation"]["updated_at"] += 0.02
+    assert labelled.chatwoot(body)["text"] == "New question"
+
+
+@pytest.mark.parametrize(
+    ("then", "mode"),
+    [
+        (lambda app: None, "handoff_pending"),
+        (lambda app: app.release(), "bot"),
+        (lambda app: app.chatwoot(resolve, labels=["vip"]), "bot"),
+    ],
+    ids=["nothing", "release", "resolve"],
+)
+def test_a_request_outlasts_the_label_unless_it_was_ended(labelled, clock, then, mode):
+    labelled.request()
+    clock.advance(1)
+    then(labelled)
+    assert labelled.check()["owner"] == "label:vip"
+    clock.advance(1)
+    answer = labelled.chatwoot(label_change, [], ["vip"])
+    assert (answer["mode"], answer["owner"]) == (mode, None)
+    before = len(labelled.alerts())
+    labelled.tick(300)
+    assert labelled.alert_types()[before:] == ["handoff_unattended"] * (mode != "bot")
 
 
 def test_no_ticket_outlives_a_label(make_app, clock):

@@ -112,3 +112,36 @@ def test_a_takeover_by_a_reworded_echo_is_undone_if_nothing_else_holds(app, evol
     place = {"latitude": 1.5, "longitude": 2.5}
     answer = send(app, job, payload=place, request_human=also == "request_human")
     assert (answer["ok"], answer["bot_may_reply"]) == (True, also is None)
+
+
+@pytest.mark.parametrize("from_me", [False, True])
+def test_chatwoots_copy_of_a_reaction_is_no_message(app, from_me):
+    job = app.event("evolution", evolution_message)
+    reaction = {"reactionMessage": {"text": "👍"}}
+    app.event("evolution", evolution_message, id="R1", from_me=from_me, message=reaction)
+    if from_me:
+        answer = copy(app, "R1", "👍")
+    else:
+        answer = app.chatwoot(webhooks.customer_message, "👍", source_id="WAID:R1")
+    assert (answer["reason"], send(app, job)["ok"]) == ("duplicate", True)
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_an_email_and_a_whatsapp_message_are_answered_apart(app, clock, step):
+    email = webhooks.customer_message("Invoice", at=clock.now, conversation=7, source_id="a@b")
+    email["conversation"]["channel"] = "Channel::Email"
+    said = [("chatwoot", email), ("evolution", evolution_message("Open?", at=clock.now))][::step]
+    jobs = [app.event(channel, body) for channel, body in said]
+    assert [job["text"] for job in jobs] == ["Invoice", "Open?"][::step]
+    assert [send(app, job)["intent"]["via"] for job in jobs] == ["chatwoot", "evolution"][::step]
+    assert app.lock("3:7")["ok"]
+    assert app.check(PHONE)["held_as"] == "3:7"
+
+
+def test_a_takeover_by_our_own_template_in_an_old_chatwoot_is_undone(app, chatwoot, clock):
+    chatwoot.old_release = True
+    chatwoot.on_delivery = lambda sent: app.chatwoot(chatwoot.echo(sent, at=clock.now))
+    job = app.chatwoot(webhooks.customer_message)
+    answer = send(app, job, payload={"template_params": {"name": "hello"}})
+    assert (answer["ok"], answer["mode"]) == (True, "bot")
+    assert [entry["type"] for entry in app.history()][-1] == "undone"

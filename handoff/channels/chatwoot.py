@@ -31,6 +31,7 @@ MARKER = "handoff_intent_id"
 NOTE_MARKER = "handoff_alert_id"
 NOTE_PREFIX = "Handoff: "  # older releases drop our markers, but keep the text
 REPLAY_WINDOW = 300
+SAVING_TAKES = 0.25  # from a message's own time until its conversation is updated
 EVOLUTION_CONTROL_CHAT = "123456"
 MESSAGE_TYPES = {0: "incoming", 1: "outgoing", 2: "activity", 3: "template"}
 
@@ -60,8 +61,9 @@ class ContactInbox(Struct):
 
 
 class Latest(Struct):
-    id: Number | None = None
     account_id: Number | None = None
+    message_type: str | int | None = None
+    created_at: Any = None
 
 
 class Conversation(Struct):
@@ -250,8 +252,10 @@ def _conversation_event(raw: Raw, kind: str, settings: Settings, account_id: int
         for key, change in _mapping(item).items()
     }
     # An account webhook is built later than the change, so the change's own time is better.
-    updated_at = changes.get("updated_at", {}).get("current_value") or c.updated_at
-    event.when = _moment(updated_at, "updated_at")
+    changed_at = _moment(changes.get("updated_at", {}).get("current_value"), "updated_at")
+    event.when = changed_at or _moment(c.updated_at, "updated_at")
+    if event.when and not changed_at and kind == "conversation_status_changed":
+        event.when = _reply_at(c, event.when) or event.when
     status = {
         "conversation_resolved": "resolved",
         "conversation_status_changed": c.status,
@@ -266,6 +270,15 @@ def _conversation_event(raw: Raw, kind: str, settings: Settings, account_id: int
     elif status in settings.chatwoot_release_on and not just_created:
         event.kind = "released"
     return event
+
+
+def _reply_at(c: Conversation, updated: Moment) -> Moment | None:
+    """A reply moves `updated_at` too. If it may have, the status may be older than the reply."""
+    for latest in c.messages or []:
+        sent = _moment(latest.created_at, "created_at")
+        if sent and latest.message_type in (1, "outgoing"):
+            return sent if sent.earliest <= updated.earliest <= sent.latest + SAVING_TAKES else None
+    return None
 
 
 def _message_event(m: Message, kind: str, settings: Settings, account_id: int | None) -> Event:

@@ -30,7 +30,9 @@ Seconds = Annotated[float, Meta(ge=0, le=2**35)]
 class Event(Struct, kw_only=True):
     channel: str
     # `seen` only tells us who the customer is, and which labels the conversation has.
-    kind: Literal["message", "typing", "resolved", "released", "status", "seen"] = "seen"
+    kind: Literal["message", "reaction", "typing", "resolved", "released", "status", "seen"] = (
+        "seen"
+    )
     name: Name | None = None  # None for an event to ignore
     ignored: str = ""  # and why
     addresses: list[Name] = []  # all are this customer's; replies go to the first
@@ -74,7 +76,7 @@ class Event(Struct, kw_only=True):
     def key(self) -> str:
         if self.message_id == self.whatsapp_id:
             return whatsapp_key(self.whatsapp_id)
-        return f"{self.name.key if self.name else ''}/{self.message_id}"
+        return message_key(self.name.key if self.name else "", self.message_id)
 
     def message(self, conversation: str, now: float) -> Message:
         mirrored = self.whatsapp_id not in (None, self.message_id)
@@ -90,6 +92,10 @@ class Event(Struct, kw_only=True):
             attachments=to_json(self.attachments) if self.attachments else None,
             name=self.person.name if self.person else None,
         )
+
+
+def message_key(conversation: str, message_id: str | None) -> str:
+    return f"{conversation}/{message_id}"
 
 
 def whatsapp_key(whatsapp_id: str | None) -> str:

@@ -177,9 +177,11 @@ def _message(m: Upsert, kind: str, business: str | None, settings: Settings) -> 
             jid for jid in others if (name := names.from_provider(jid)) and name.key != own.key
         ]
     event = chat(CHANNEL, [key.remote_jid, *others])
+    event.message_id = event.whatsapp_id = key.id
     if not _describe(event, m.message or {}, key.id):
+        event.kind = "reaction" if "reactionMessage" in (m.message or {}) else "seen"
         return event
-    event.kind, event.message_id, event.whatsapp_id = "message", key.id, key.id
+    event.kind = "message"
     at = m.message_timestamp.low if isinstance(m.message_timestamp, Long) else m.message_timestamp
     event.when = Moment.second(int(at)) if at else None
     if kind == "send.message":

@@ -101,6 +101,14 @@ def lock(c: Conversation, command: Lock, at: float, sending: bool, settings: Set
     return Change(c, replace(new if owned(c) else _answered(new), remind_at=None), Happened.LOCKED)
 
 
+def unless_overtaken(c: Conversation, command: Lock, when: Moment) -> Lock | None:
+    """What is left of a command that a newer reply has overtaken: a longer lease for the owner."""
+    if not (c.owner and owned(c) and when.latest < c.acted_at):
+        return command
+    longer = c.ttl != FOREVER and (command.ttl == FOREVER or (command.ttl or 0) > c.ttl)
+    return Lock(Person(c.owner, c.owner_name), ttl=command.ttl) if longer else None
+
+
 def reply(
     c: Conversation, person: Person, when: Moment, now: float, sending: bool, settings: Settings
 ) -> Change:
@@ -157,7 +165,7 @@ def request(
 def release(c: Conversation, at: float) -> Change:
     # Recorded even if the bot has the conversation, so that a late reply does not lock.
     new = replace(c, released_at=max(c.released_at, at))
-    if c.mode == BOT or _label_owns(c):
+    if _nothing_to_end(c):
         return Change(c, new)
     return Change(c, _returned(new, at), Happened.RELEASED)
 
@@ -165,7 +173,7 @@ def release(c: Conversation, at: float) -> Change:
 def resolve(c: Conversation, at: float) -> Change:
     new = replace(c, released_at=max(c.released_at, at))
     newest = max(c.acted_at, c.released_at, c.customer_at if c.mode == BOT else 0)
-    if at <= newest or _label_owns(c):  # a tie goes to the person
+    if at <= newest or (c.mode != BOT and _nothing_to_end(c)):  # a tie goes to the person
         return Change(c, new)
     return Change(c, _returned(new, at), Happened.RESOLVED)
 
@@ -200,9 +208,7 @@ def expire(c: Conversation, now: float) -> Change:
         return Change(c, c)
     if on_expiry(c) == "resume":
         return Change(c, _returned(c, c.expires_at), Happened.EXPIRED)
-    new = replace(_cleared(c), mode=PENDING, held_at=c.held_at, reason=c.reason)
-    new = replace(_wanted(new, c.expires_at), requested_at=c.requested_at or c.expires_at)
-    return Change(c, new, Happened.EXPIRED)
+    return Change(c, _left_waiting(c, c.expires_at), Happened.EXPIRED)
 
 
 def on_expiry(c: Conversation) -> str | None:
@@ -219,8 +225,10 @@ def label(c: Conversation, found: str | None, at: float, now: float, sending: bo
         if c.mode == BOT:
             new = _with_label(_held(new, min(at, now)), sending)
         return Change(c, new, Happened.LABELLED)
-    if _label_owns(c):
-        new = replace(new, owner=LABEL + found) if found else _returned(new, min(at, now))
+    if _label_owns(c) and found:
+        new = replace(new, owner=LABEL + found)
+    elif _label_owns(c):
+        new = (_returned if c.requested_at is None else _left_waiting)(new, min(at, now))
     return Change(c, new, Happened.UNLABELLED if c.label and not found else None)
 
 
@@ -243,6 +251,11 @@ def next_deadline(c: Conversation) -> float | None:
 
 def _label_owns(c: Conversation) -> bool:
     return c.label is not None and c.owner == LABEL + c.label
+
+
+def _nothing_to_end(c: Conversation) -> bool:
+    """A release leaves a label's hold alone, but ends a request made under it."""
+    return c.mode == BOT or (_label_owns(c) and c.requested_at is None)
 
 
 def _held(c: Conversation, at: float) -> Conversation:
@@ -310,11 +323,18 @@ def _cleared(c: Conversation) -> Conversation:
     )
 
 
+def _left_waiting(c: Conversation, at: float) -> Conversation:
+    new = replace(_cleared(c), mode=PENDING, held_at=c.held_at, reason=c.reason)
+    return replace(_wanted(new, at), requested_at=c.requested_at or at)
+
+
 def _with_label(c: Conversation, sending: bool) -> Conversation:
     return replace(c, mode=PENDING if sending else HUMAN, owner=f"{LABEL}{c.label}")
 
 
 def _returned(c: Conversation, at: float) -> Conversation:
     if c.label:
-        return _with_label(replace(_cleared(c), held_at=c.held_at), c.mode == PENDING and owned(c))
+        return _with_label(
+            replace(_cleared(c), held_at=c.held_at), c.mode == PENDING and bool(c.owner)
+        )
     return replace(_cleared(c), returned_at=max(c.returned_at, at), turns=0)

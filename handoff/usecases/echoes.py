@@ -4,7 +4,7 @@ import re
 
 from msgspec.structs import replace
 
-from handoff.channels.event import PHONE, Event, whatsapp_key
+from handoff.channels.event import PHONE, Event, message_key, whatsapp_key
 from handoff.rules import gate, ownership
 from handoff.rules.ownership import BOT
 from handoff.rules.view import FAILED, SENT, UNCERTAIN, View
@@ -55,11 +55,13 @@ def matched(work: Work, view: View, event: Event) -> Intent | None:
     return None
 
 
-def recognise_late(work: Work, intent: Intent) -> None:
+def recognise_late(work: Work, chatwoot: str | None, intent: Intent) -> None:
     """Undo a takeover by an echo that beat the provider's answer, and was worded another way."""
-    if intent.provider_message_id is None or intent.via == "chatwoot":
+    if (id := intent.provider_message_id) is None:
         return
-    echo = messages.seen(work.tx, whatsapp_key(intent.provider_message_id), None)
+    echo = messages.seen(work.tx, whatsapp_key(id), None) if intent.via != "chatwoot" else None
+    if echo is None and chatwoot and intent.via in (None, "chatwoot"):
+        echo = messages.seen(work.tx, message_key(chatwoot, id), None)
     if echo is None or echo.author != "human":
         return
     work.tx.update(echo, replace(echo, author="echo", text=""))
@@ -71,7 +73,7 @@ def recognise_late(work: Work, intent: Intent) -> None:
     ]
     # Anything else, such as a request or a second reply, is a reason of its own to stay silent.
     by_echo_alone = since[:1] == [("claimed", BOT)] and [t for t, _ in since[1:]] == ["taken_over"]
-    if by_echo_alone and c.owner == PHONE.owner:
+    if by_echo_alone:
         holds.commit(work, [ownership.undo(c)], "handoff")
         messages.reopen(work.tx, c, "human")
 

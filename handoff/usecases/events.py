@@ -12,7 +12,7 @@ from handoff.rules import ownership
 from handoff.rules.ownership import Lock, Moment, Person
 from handoff.rules.view import View
 from handoff.service import Service
-from handoff.usecases import commands, echoes, holds, inbox, links
+from handoff.usecases import commands, echoes, handback, holds, inbox, links
 from handoff.usecases.decisions import decide
 from handoff.usecases.handback import Settled
 from handoff.usecases.inbox import Delivered
@@ -121,6 +121,9 @@ def apply(work: Work, event: Event, how: Delivered) -> Decision | Waiting:
         _resolve(work, view, when.earliest)
     elif event.kind == "released":
         _release(work, view, when.earliest, when.earliest, event.channel, Settled())
+    elif event.kind == "reaction" and not messages.seen(work.tx, event.key, None):
+        # Evolution copies it into Chatwoot as a message, which is then a duplicate of this.
+        work.tx.insert(replace(event.message(name, work.now), taken=1, answered_by="reaction"))
     elif event.kind == "status" and (intent := echoes.identified(work, view, event)):
         echoes.confirm(work, intent, event)
     return decide(work, holds.load(work, name), "not_for_bot")
@@ -132,7 +135,9 @@ def _with_label(work: Work, view: View, event: Event) -> View:
         return view
     found = next((label for label in hold_labels if label in event.labels), None)
     at = event.labels_at or work.now
-    change = ownership.label(view.own, found, at, work.now, view.bot_sending)
+    # A message's copy of the labels is a little newer than the message, which must not look late.
+    by = min(event.moment(work.now).earliest, work.now) if event.kind == "message" else work.now
+    change = ownership.label(view.own, found, at, by, view.bot_sending)
     holds.commit(work, [change], event.channel, found or view.own.label)
     return holds.load(work, view.own.name)
 
@@ -160,13 +165,15 @@ def outgoing(work: Work, view: View, event: Event, how: Delivered) -> Decision:
         author = "automation"
     # Only a person's words are needed again, for the hand-back.
     text = message.text if author == "human" else ""
-    tx.insert(replace(message, author=author, text=text, attachments=None))
+    message = tx.insert(replace(message, author=author, text=text, attachments=None))
 
     when = Moment.exactly(work.now) if how.dry_run else event.moment(work.now)
     if event.steer and event.person:
         _steer(work, view, event.steer, event.person, when)
     elif author == "human" and event.person:
         reply(work, view, event.person, when)
+        if not view.silenced and when.latest < view.own.released_at:
+            handback.add_late_reply(work, view.own, message)
     elif author == "note" and event.person:
         at = min(when.earliest, work.now)
         renewals = [ownership.renew(c, at, work.settings) for c in view.holds]
@@ -211,9 +218,11 @@ def _steer(work: Work, view: View, steer: Steer, person: Person, when: Moment) -
     c = view.subject
     if not steer.take_over:
         _release(work, view, when.earliest, when.latest, person.owner, Settled(steer.text))
-    elif when.latest >= max(c.released_at, c.acted_at if ownership.owned(c) else 0):
-        command = Lock(person, steer.text, steer.ttl, force=True)
-        commands.take(work, view, command, min(when.latest, work.now), person.owner)
+    elif when.latest >= c.released_at:
+        typed = Lock(person, steer.text, steer.ttl, force=True)
+        if command := ownership.unless_overtaken(c, typed, when):
+            at = min(max(when.latest, c.acted_at if ownership.owned(c) else 0), work.now)
+            commands.take(work, view, command, at, person.owner)
 
 
 def _release(work: Work, view: View, at: float, latest: float, by: str, settled: Settled) -> None:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from handoff import outputs
 from handoff.inputs import LONGEST_SUMMARY
 from handoff.outputs import CustomerMessage, to_json
-from handoff.rules.ownership import Change
+from handoff.rules.ownership import Change, Happened
 from handoff.usecases.work import Work
 from storage import conversations, messages
 from storage.records import Conversation, Handback, Message
@@ -58,15 +58,19 @@ def make(work: Work, change: Change) -> int:
 def _digest(period: list[Message]) -> str:
     lines: list[str] = []
     for message in reversed(period):
-        who = "Customer" if message.author == "customer" else message.name or "Agent"
-        # On one line, so that a customer cannot write a line in the agent's name.
-        line = " ".join(f"{who}: {message.text[: 4 * LONGEST_LINE]}".split())
-        line = line if len(line) <= LONGEST_LINE else line[: LONGEST_LINE - 1] + "…"
+        line = _line(message)
         if len("\n".join([line, *lines])) > LONGEST_SUMMARY:
             break
         if message.text:
             lines.insert(0, line)
     return "\n".join(lines)
+
+
+def _line(message: Message) -> str:
+    """One line, so that a customer cannot write another in the agent's name."""
+    who = "Customer" if message.author == "customer" else message.name or "Agent"
+    line = " ".join(f"{who}: {message.text[: 4 * LONGEST_LINE]}".split())
+    return line if len(line) <= LONGEST_LINE else line[: LONGEST_LINE - 1] + "…"
 
 
 def amend(work: Work, c: Conversation, settled: Settled) -> None:
@@ -92,6 +96,27 @@ def add_late(work: Work, c: Conversation, message: Message) -> None:
             [*_unanswered(old.unanswered), CustomerMessage.of(message)], key=lambda m: m.at
         )
         work.tx.update(old, replace(old, unanswered=to_json(waiting[-MOST_UNANSWERED:])))
+
+
+def add_late_reply(work: Work, c: Conversation, reply: Message) -> None:
+    """A person's reply that arrived after the release which followed it."""
+    old = conversations.handback(work.tx, c.handback_id)
+    if old is None or old.at < reply.at:  # it was the whole of the human period
+        held = replace(c, held_at=reply.at, owner_name=reply.name, handback_id=None)
+        ended = Change(held, replace(c, returned_at=c.released_at), Happened.RELEASED)
+        carry_forward(work, work.tx.update(c, replace(c, handback_id=make(work, ended))))
+        return
+    lines = old.summary.splitlines()
+    recent = messages.recent(work.tx, c, MOST_READ)
+    digested = [m for m in recent if _line(m) in lines or m.id == reply.id]
+    is_digest = set(lines) <= set(map(_line, digested))
+    new = replace(
+        old,
+        summary=_digest(digested) if is_digest else old.summary,
+        unanswered=to_json([m for m in _unanswered(old.unanswered) if m.at.timestamp() > reply.at]),
+        replied_at=max(old.replied_at, reply.at),
+    )
+    work.tx.update(old, new)
 
 
 def inherited(work: Work, c: Conversation) -> int | None:

@@ -76,10 +76,10 @@ def hear(work: Work, view: View, event: Event, how: Delivered) -> Decision | Wai
         if view.own.kind == "address" and how.takes_ticket:
             # This job will answer for the address's conversations too, so it supersedes theirs.
             conversations.pass_on_message(tx, view.own, message.at)
-        view = view._replace(
-            own=_counted(work, view.own, message),
-            linked=[_counted(work, c, message) if c.kind == "address" else c for c in view.linked],
-        )
+        view = view._replace(own=_counted(work, view.own, message))
+        if conversations.mirrors(event.inbox_type):
+            linked = [_counted(work, c, message) if c.kind == "address" else c for c in view.linked]
+            view = view._replace(linked=linked)
 
     if not how.takes_ticket:
         return decide(work, view, "not_for_bot")

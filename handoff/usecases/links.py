@@ -31,7 +31,7 @@ def _described(c: Conversation, name: Name, event: Event) -> Conversation:
     own = c.name == name.key
     given = next((a.given for a in event.addresses if a.key == c.name or c.kind != "address"), None)
     # Only the customer's own messages say where they are now.
-    current = event.author == "customer"
+    current = event.author == "customer" and (own or conversations.mirrors(event.inbox_type))
     in_chatwoot = event.channel == "chatwoot" and (current or own or not c.chatwoot)
     return replace(
         c,

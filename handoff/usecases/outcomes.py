@@ -25,7 +25,7 @@ def gate_seen(work: Work, c: Conversation, ticket: Ticket) -> None:
 
 
 def record(work: Work, claimed: Intent, outcome: Outcome) -> Decision:
-    holds.stored(work, claimed.conversation)
+    c = holds.stored(work, claimed.conversation).own
     # An echo, a status or the end of its lease may have got here first.
     intent = intents.get(work.tx, claimed.conversation, claimed.intent_id)
     if intent is None:  # a restore has removed it
@@ -40,7 +40,7 @@ def record(work: Work, claimed: Intent, outcome: Outcome) -> Decision:
         error=outcome.error,
         retryable=outcome.state == FAILED,
     )
-    echoes.recognise_late(work, intent)
+    echoes.recognise_late(work, c.chatwoot, intent)
     if outcome.same_customer:
         links.join(work, outcome.same_customer)
     refusal = {SENT: None, FAILED: "send_failed", UNCERTAIN: "send_uncertain"}[intent.state]
@@ -85,7 +85,7 @@ def complete(work: Work, caller: Caller, given: inputs.Complete) -> Decision:
             error=None if state == SENT else f"{caller.name} reported it as {given.outcome}.",
             announce=intent.state == SENDING and not skipped,
         )
-        echoes.recognise_late(work, intent)
+        echoes.recognise_late(work, view.own.chatwoot, intent)
         view = holds.load(work, view.own.name)
     if intent and intent.state != state:
         return _showing(work, view, intent, "already_answered", f"It is {intent.state} already.")

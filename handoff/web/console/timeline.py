@@ -46,7 +46,8 @@ def of(story: Story) -> Timeline:
     def is_news(item: Item) -> bool:
         match item.record:
             case Message() as m:
-                return m.author != "echo" and not m.key.startswith(f"{m.conversation}/intent/")
+                ours = m.author == "echo" or m.key.startswith(f"{m.conversation}/intent/")
+                return not ours and m.author != "none"
             case Alert() as alert:
                 return alert.type in OWN_NEWS
             case Entry(type="renewed"):
