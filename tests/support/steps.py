@@ -282,7 +282,7 @@ class Steps(RuleBasedStateMachine):
     def post(self, name, body):
         decision = self.world.event(body)
         self.model.advance(self.now, name)
-        if name != PHONE:
+        if name != PHONE and name not in self.model.linked:  # only linking looks from the phone
             self.model.advance(self.now, PHONE)
             self.model.linked.add(name)
         return decision
