@@ -17,6 +17,10 @@ def mirrors(inbox_type: str | None) -> bool:
     return inbox_type is None or inbox_type in MIRRORS
 
 
+def by_phone(c: Conversation) -> bool:
+    return c.kind == "address" or mirrors(c.inbox_type)
+
+
 def shared(c: Conversation, *, one_chat: bool = False) -> Clause:
     """Rows filed under this conversation or a name linked to it.
 
@@ -26,7 +30,7 @@ def shared(c: Conversation, *, one_chat: bool = False) -> Clause:
     if c.kind == "address":
         only = f" AND (kind = 'address' OR {MIRRORING})" if one_chat else ""
         return f"conversation IN ({names}{only})", (c.customer,)
-    if c.customer == c.name or (one_chat and not mirrors(c.inbox_type)):
+    if c.customer == c.name or (one_chat and not by_phone(c)):
         return "conversation = ?", (c.name,)
     return f"conversation IN ({names} AND kind = 'address' UNION ALL SELECT ?)", (
         c.customer,
@@ -112,10 +116,12 @@ def note_release(tx: Transaction, c: Conversation, at: float) -> None:
     tx.execute(sql, at, at, *params)
 
 
-def merge(tx: Transaction, customer: str, into: str, raise_epochs: bool) -> None:
+def merge(tx: Transaction, customer: str, into: str) -> None:
     tx.execute("UPDATE conversations SET customer = ? WHERE customer = ?", into, customer)
-    if raise_epochs:
-        tx.execute("UPDATE conversations SET epoch = epoch + 1 WHERE customer = ?", into)
+
+
+def raise_epochs(tx: Transaction, customer: str) -> None:
+    tx.execute("UPDATE conversations SET epoch = epoch + 1 WHERE customer = ?", customer)
 
 
 def neighbour(tx: Transaction, c: Conversation, *, later: bool) -> Conversation | None:

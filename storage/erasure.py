@@ -6,7 +6,7 @@ from storage.transaction import DAY, Transaction
 # Per table: the column that dates a row, and what erasing it sets.
 TEXT = {
     "messages": ("received_at", "text = '', attachments = NULL"),
-    "intents": ("claimed_at", "text = ''"),
+    "intents": ("claimed_at", "text = '', error = substr(error, 1, 0)"),  # it can quote the text
     "handbacks": ("at", "summary = '', task_state = NULL, unanswered = '[]'"),
     "history": ("at", "text = NULL, reason = CASE WHEN type = 'refused' THEN reason END"),
     "alerts": ("at", "text = '', contact = NULL, reason = NULL"),

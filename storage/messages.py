@@ -50,10 +50,15 @@ def answer(
 
 
 def answer_until(
-    tx: Transaction, c: Conversation, by: str, until: float, *, spare_waiting: bool = False
+    tx: Transaction,
+    c: Conversation,
+    by: str,
+    until: float,
+    *,
+    spare_waiting: bool = False,
+    one_chat: bool = True,
 ) -> None:
-    # Holds are shared between all linked names, and so is their end.
-    clause, params = shared(c, one_chat=by != "handback")
+    clause, params = shared(c, one_chat=one_chat)
     spared = "AND waiting = 0" if spare_waiting else ""
     tx.execute(
         f"UPDATE messages SET answered_by = ? WHERE {clause} AND {UNANSWERED} AND at <= ? {spared}",

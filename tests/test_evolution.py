@@ -132,3 +132,18 @@ def test_inline_media_fits_and_neither_it_nor_the_key_is_kept(app, event, caplog
     kept = b"".join(path.read_bytes() for path in app.settings.database.parent.iterdir())
     assert b"QUJDQUJD" not in kept
     assert webhooks.EVOLUTION_KEY.encode() not in kept + caplog.text.encode()
+
+
+@pytest.mark.parametrize("wanted", [False, True])
+def test_a_takeover_by_our_echo_under_an_unlinked_name_is_undone(
+    app, event, reply, evolution, wanted
+):
+    lid = "123456789012345@lid"
+    if wanted:
+        app.request(lid)
+    app.clock.advance(2)
+    evolution.on_delivery = lambda sent: event(
+        evolution_phone_reply, sent.text, id=sent.id, phone=lid
+    )
+    assert reply()["ok"]
+    assert app.check(lid)["ok"] is not wanted

@@ -309,3 +309,10 @@ def test_parts_that_are_posted_at_once_leave_in_order(app, send, chatwoot, monke
 def test_a_part_does_not_wait_long_for_one_that_never_comes(send, monkeypatch):
     monkeypatch.setattr(gate, "ORDER_PATIENCE", 0.05)
     assert send(part=2)["ok"]
+
+
+def test_a_takeover_by_a_reworded_echo_is_undone_in_any_channel(app):
+    app.post("/v1/claim", ticket=(ticket := app.check("telegram:7")["ticket"]), text="A photo")
+    app.post("/v1/events/message", conversation="telegram:7", message_id=88, author="human")
+    assert app.post("/v1/complete", ticket=ticket, outcome="sent", provider_message_id=88)["ok"]
+    assert app.check("telegram:7")["ok"]

@@ -170,3 +170,32 @@ def test_a_request_at_an_address_stops_the_bot_in_all_its_conversations(linked):
     linked.lock("3:43")
     linked.request(PHONE)
     assert passing(linked) == []
+
+
+@pytest.mark.parametrize("handoff", ["before", "after", "lasting"])
+def test_linking_ends_a_ticket_only_if_it_is_older_than_the_other_names_handoff(
+    app, clock, handoff
+):
+    def hand_off():
+        app.lock(LID)
+        if handoff != "lasting":
+            app.release(LID)
+        clock.advance(2)
+
+    if handoff != "after":
+        hand_off()
+    job = app.event("evolution", evolution_message)
+    clock.advance(1)
+    if handoff == "after":
+        hand_off()
+    app.event("evolution", evolution_message, alt=LID, message={"reactionMessage": {}})
+    reason = {"before": None, "after": "stale_epoch", "lasting": "human_owns"}[handoff]
+    assert app.post("/v1/check", ticket=job["ticket"])["reason"] == reason
+
+
+def test_a_ticket_for_a_name_never_seen_does_not_outlive_the_others_handoff(app):
+    ticket = app.check(LID)["ticket"]
+    app.lock(PHONE)
+    app.release(PHONE)
+    app.event("evolution", evolution_message, alt=LID, message={"reactionMessage": {}})
+    assert app.post("/v1/check", ticket=ticket)["reason"] == "stale_epoch"

@@ -72,8 +72,20 @@ def test_forgetting_one_customer_leaves_the_others(app, proposal):
 
 
 @pytest.mark.sqlite_only
-def test_forgotten_text_is_gone_from_the_files(app, proposal):
-    forget(app)
+@pytest.mark.parametrize("erase", [age, forget])
+def test_erased_text_is_gone_from_the_files(app, proposal, erase):
+    app.service.store.scrub()  # so that it is in the main file, as old text is
+    erase(app)
     kept = b"".join(path.read_bytes() for path in app.settings.database.parent.iterdir())
     assert SECRET.encode() not in kept
-    assert b"Marta" not in kept
+    assert (b"Marta" in kept) is (erase is age)
+
+
+@pytest.mark.parametrize("erase", [age, forget])
+def test_a_providers_error_that_quotes_the_text_goes_too(make_app, chatwoot, erase):
+    app = make_app(chatwoot)
+    chatwoot.fail((500, {"error": f"Cannot send {SECRET}"}), on="send")
+    app.post("/v1/send", ticket=app.chatwoot(customer_message)["ticket"], text=SECRET)
+    assert SECRET in app.check()["unresolved_sends"][0]["detail"]
+    erase(app)
+    assert SECRET not in shown(app)

@@ -145,3 +145,14 @@ def test_a_takeover_by_our_own_template_in_an_old_chatwoot_is_undone(app, chatwo
     answer = send(app, job, payload={"template_params": {"name": "hello"}})
     assert (answer["ok"], answer["mode"]) == (True, "bot")
     assert [entry["type"] for entry in app.history()][-1] == "undone"
+
+
+def test_resolving_an_email_that_nobody_held_leaves_the_whatsapp_reply_alone(app, clock):
+    email = webhooks.customer_message("Invoice", at=clock.now, conversation=7, source_id="a@b")
+    resolved = webhooks.resolve(at=clock.now + 1, conversation=7)
+    email["conversation"]["channel"] = resolved["channel"] = "Channel::Email"
+    emails_job, job = app.chatwoot(email), app.event("evolution", evolution_message, "Open?")
+    clock.advance(1)
+    app.chatwoot(resolved)
+    assert (send(app, emails_job)["reason"], send(app, job)["ok"]) == ("stale_epoch", True)
+    assert send(app, job)["intent"]["input_ids"] == [job["inputs"][0]["id"]]

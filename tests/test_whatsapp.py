@@ -173,3 +173,23 @@ def test_a_failed_delivery_is_alerted_once_and_not_sent_again(app, one, whatsapp
     intent = app.post("/v1/send", proposal)["intent"]
     assert (intent["delivery"], whatsapp.texts) == ("failed", ["Hi"])
     assert [(a["type"], "131047" in a["text"]) for a in app.alerts()] == [("send_failed", True)]
+
+
+@pytest.mark.parametrize("status_first", [True, False], ids=["before the retry", "after it"])
+def test_a_refusal_that_also_comes_as_a_status_stays_a_refusal(app, one, whatsapp, status_first):
+    proposal = {"ticket": one(whatsapp_message)["ticket"], "text": "Hi"}
+    whatsapp.fail((400, {"error": {"code": 131056}}))
+    marker = app.post("/v1/send", proposal)["intent"]["intent_id"]
+    if not status_first:
+        app.post("/v1/send", proposal)
+    one(whatsapp_status, "wamid.refused", "failed", intent=marker)
+    answer = app.post("/v1/send", proposal)
+    assert (answer["ok"], answer["intent"]["delivery"], whatsapp.texts) == (True, None, ["Hi"])
+    assert app.alert_types() == ["send_failed"]
+
+
+def test_a_message_that_was_read_is_not_reported_as_undelivered(app, one, whatsapp):
+    app.post("/v1/send", ticket=one(whatsapp_message)["ticket"], text="Hi")
+    for status in ("read", "failed"):
+        one(whatsapp_status, whatsapp.deliveries[0].id, status)
+    assert app.alerts() == []

@@ -60,8 +60,8 @@ def recognise_late(work: Work, chatwoot: str | None, intent: Intent) -> None:
     if (id := intent.provider_message_id) is None:
         return
     echo = messages.seen(work.tx, whatsapp_key(id), None) if intent.via != "chatwoot" else None
-    if echo is None and chatwoot and intent.via in (None, "chatwoot"):
-        echo = messages.seen(work.tx, message_key(chatwoot, id), None)
+    if echo is None and intent.via in (None, "chatwoot"):
+        echo = messages.seen(work.tx, message_key(chatwoot or intent.conversation, id), None)
     if echo is None or echo.author != "human":
         return
     work.tx.update(echo, replace(echo, author="echo", text=""))
@@ -71,9 +71,12 @@ def recognise_late(work: Work, chatwoot: str | None, intent: Intent) -> None:
         for entry in reversed(listing.entries(work.tx, Entry, c, None, None, 10))
         if entry.at >= intent.claimed_at and entry.type not in (SENT, UNCERTAIN, "confirmed")
     ]
+    # The claim is in another history if the echo came under a name that nothing has linked.
+    was_free = since[:1] == [("claimed", BOT)] or (
+        len(since) == 1 and (c.held_at or 0) >= int(echo.at)
+    )
     # Anything else, such as a request or a second reply, is a reason of its own to stay silent.
-    by_echo_alone = since[:1] == [("claimed", BOT)] and [t for t, _ in since[1:]] == ["taken_over"]
-    if by_echo_alone:
+    if was_free and [kind for kind, _ in since if kind != "claimed"] == ["taken_over"]:
         holds.commit(work, [ownership.undo(c)], "handoff")
         messages.reopen(work.tx, c, "human")
 
@@ -83,11 +86,14 @@ def confirm(work: Work, intent: Intent, event: Event) -> None:
     holds.load(work, intent.conversation)
     current = intents.get(work.tx, intent.conversation, intent.intent_id) or intent
     provider_id = event.id_in(current.via)
+    of_another_try = provider_id and current.provider_message_id not in (None, provider_id)
+    if event.delivery == "failed" and (current.state == FAILED or of_another_try):
+        return  # Meta can report one refusal both in its answer and in a status
     old = holds.settle(work, current, SENT, by=event.channel, provider_message_id=provider_id)
     new = replace(old, delivery=gate.delivered(old, event.delivery))
     if event.kind == "message" and event.channel not in old.echoes.split():
         new = replace(new, echoes=f"{old.echoes} {event.channel}".strip())
-    if event.delivery == "failed" and old.error is None:
+    if event.delivery == "failed" and old.error is None and old.delivery != "read":
         new = replace(new, error=event.error or "The provider could not deliver it.")
         view = holds.load(work, intent.conversation)
         holds.record(work, view.own, "undelivered", event.channel, new.error, new.intent_id)

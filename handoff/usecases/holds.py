@@ -82,10 +82,13 @@ def commit(work: Work, changes: list[Change], by: str | None, reason: str | None
 
     rows = [change.new for change in moved]
     if is_return:
+        # With no hold to end, resolving an email says nothing of the customer's chat by phone.
+        alone = not ended and not any(map(conversations.by_phone, rows))
         for c in rows:
             until = math.inf if c.returned_at >= work.now else c.returned_at
-            messages.answer_until(work.tx, c, "handback", until)
-        conversations.pass_on_return(work.tx, rows, handback_id)
+            messages.answer_until(work.tx, c, "handback", until, one_chat=alone)
+        if not alone:
+            conversations.pass_on_return(work.tx, rows, handback_id)
         if handback_id:
             handback.carry_forward(work, saved[0].new)
     elif any(c.kind == "address" or c.customer != c.name for c in rows):

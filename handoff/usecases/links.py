@@ -68,22 +68,34 @@ def join(work: Work, addresses: list[Name]) -> str:
     keys = sorted({address.key for address in addresses})
     for key in keys[1:]:
         holds.load(work, key)  # an expiry under one name changes the others, so it goes first
-    rows = [holds.load(work, key).own for key in keys]
+    views = [holds.load(work, key) for key in keys]
+    rows = [view.own for view in views]
     known = [c for c in rows if c.id]
     customer = (known or rows)[0].customer
-    # A ticket under one name must not outlive a handoff that was made under the other.
-    handed_off = any(c.epoch > work.tx.header.first_epoch for c in known)
+    for stale in {c.customer for c in known if _missed_a_handoff(c, views)}:
+        conversations.raise_epochs(work.tx, stale)
     for other in {c.customer for c in known} - {customer}:
-        conversations.merge(work.tx, other, customer, handed_off)
+        conversations.merge(work.tx, other, customer)
     for c in rows:
         if not c.id:
             like = known[0] if known else c
             new = replace(
                 c,
                 customer=customer,
+                epoch=c.epoch + _missed_a_handoff(c, views),
                 handback_id=like.handback_id,
                 returned_at=like.returned_at,
                 chatwoot=like.chatwoot,
             )
             holds.save(work, c, new)
     return customer
+
+
+def _missed_a_handoff(c: Conversation, views: list[View]) -> bool:
+    """Whether a ticket for `c` could be older than a handoff under another of these names.
+
+    One from before the customer's last message is superseded anyway.
+    """
+    others = [view for view in views if view.own.customer != c.customer]
+    times = [at for view in others for at in (view.own.acted_at, view.own.returned_at) if at]
+    return any(view.silenced for view in others) or any(at >= c.heard_at for at in times)

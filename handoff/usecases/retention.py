@@ -15,8 +15,11 @@ BATCH = 200
 
 def erase_old_text(service: Service) -> None:
     """In small transactions, so that calls are served in between."""
+    erased = False
     while not service.stopping and service.run(_erase_batch):
-        pass
+        erased = True
+    if erased:
+        service.store.scrub()
 
 
 def _erase_batch(work: Work) -> bool:
