@@ -71,7 +71,8 @@ def _compare(bench, server, flask_port, others, rounds, targets=True):
         cells = [label, f"{'over ' * busy}{median(t.rate for t in timings):,.0f}", f"{share:.0%}"]
         cells.append(f"{min(shares[label]):.0%} to {max(shares[label]):.0%}")
         if targets and label == workload.CHECK:
-            ahead = share > median(shares[REDIS])
+            wins = sum(a > b for a, b in zip(shares[label], shares[REDIS], strict=True))
+            ahead = wins >= 0.8 * rounds  # a lead in half of the rounds is a tie
             cells += ["80%; ahead of Redis", f"{verdict(share >= 0.8)}; {verdict(ahead)}"]
         elif targets and (label in (workload.LOCK, workload.CLAIM) or "Chatwoot" in label):
             cells += ["50%", verdict(share >= 0.5)]
